@@ -1,0 +1,109 @@
+"""Assemble a model's graphs into a ``pm.Model``."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+from pytensor.graph.replace import vectorize_graph
+
+from nlme_pymc.bayes.op import Structure
+from nlme_pymc.bayes.priors import Theta, declare
+from nlme_pymc.compiler.source import Tensor
+from nlme_pymc.data.records import Data
+from nlme_pymc.engine.study import Study, observed_by
+from nlme_pymc.estimation.result import Fit
+from nlme_pymc.model.model import Model
+from nlme_pymc.model.population import Population
+
+
+def effect_names(population: Population) -> list[str]:
+    """The random entries of ``x``: parameters, and then ``<parameter>_<occasion>``."""
+    names = list(population.model.parameters)
+    names += [f"{names[s.parameter]}_{(s.occasion or 0) + 1}" for s in population.slots]
+    return [names[k] for k in population.random]
+
+
+def _subjects(population: Population, theta: Theta, root: Tensor) -> list[Tensor]:
+    """Declare the random effects, and give each entry of ``x`` for every subject."""
+    shape = (population.n_subjects,)
+    columns = [pt.broadcast_to(column, shape) for column in population.mean_columns(theta)]
+    if not len(population.random):
+        return columns
+    means = pt.stack([columns[k] for k in population.random], axis=1)
+    sd, options = pt.exp(theta[population.covariance.log_sd]), {"dims": ("subject", "effect")}
+    if population.covariance.blocks:
+        phi = pm.MvNormal("phi", means, chol=sd[:, None] * root, **options)
+    else:
+        phi = pm.Normal("phi", means, sd, **options)
+    for j, k in enumerate(population.random):
+        columns[k] = phi[:, j]
+    for k, (name, parameter) in enumerate(population.model.parameters.items()):
+        if parameter.omega > 0:
+            pm.Deterministic(name, parameter.scale.natural(columns[k]), dims="subject")
+    return columns
+
+
+def _segment_table(population: Population, theta: Theta) -> Tensor:
+    """The engine's table, with the tangents of nonlinear time-varying terms following theta."""
+    table = pt.as_tensor(population.prior(population.start).segments)
+    offsets = len(population.model.regressors)
+    column, start = offsets + len(population.typical), population.start
+    for effect in population.varying_effects:
+        if not effect.term.is_linear:
+            rows = pt.broadcast_to(theta[effect.places], effect.basis.shape).copy()
+            row, own = pt.vector(), pt.vector()
+            value = vectorize_graph(
+                effect.term.effect(row, own), {row: pt.as_tensor(effect.basis), own: rows}
+            )
+            slopes: Any = pt.grad(value.sum(), rows)
+            before = effect.value(start) - effect.slopes(start) @ start[effect.places]
+            offset = value - slopes @ theta[effect.places] - before
+            table = table[:, offsets + effect.parameter].inc(offset)
+            table = table[:, column : column + len(effect.places)].set(slopes)
+        column += len(effect.places)
+    return disconnected_grad(table) if table.owner else table
+
+
+def _observe(population: Population, channels: Tensor, theta: Theta) -> None:
+    model, study, context = population.model, Study(population), pm.modelcontext(None)
+    rows, column = population.data.observations, 0
+    for k, (endpoint, observation) in enumerate(model.observations.items()):
+        own = np.flatnonzero(study.endpoint == k)
+        places = population.sigmas[column : column + len(observation.sigmas)]
+        column += len(places)
+        sigmas = {key: pt.exp(theta[place]) for key, place in zip(observation.sigmas, places)}
+        table = channels if len(own) == len(rows) else channels[own]
+        inputs = [table[:, model.trace.channels.index(a)] for a in observation.arguments(endpoint)]
+        dim = f"{endpoint}_observation"
+        context.add_coord(dim, rows.index[own] if rows.index.is_unique else own)
+        distribution = observation.distribution(inputs, sigmas)
+        context.register_rv(distribution, endpoint, observed=rows.dv.to_numpy()[own], dims=(dim,))
+
+
+def to_pymc(
+    fit: Fit | Model, data: Data | None = None, *, priors: Mapping[str, Any] | None = None
+) -> pm.Model:
+    """The model as a plain ``pm.Model``, with priors on its free numbers.
+
+    Parameters
+    ----------
+    fit
+        A fit, or a model together with ``data``.
+    priors
+        Unnamed PyMC distributions by flat name, or by pattern such as ``"omega_*"``. The defaults
+        are wide, and centred on the declared starting values.
+    """
+    if isinstance(fit, Fit):
+        population, start = fit.population, fit.population.natural(fit.solution.theta)
+    else:
+        population, start = Population(fit, observed_by(fit, data)), None  # type: ignore[arg-type]
+    coords = {"subject": population.data.subjects.to_numpy(), "effect": effect_names(population)}
+    with pm.Model(coords=coords, model=None) as model:
+        theta, root = declare(population, priors or {}, start)
+        x = pt.stack(_subjects(population, theta, root)[: population.n_structural], axis=1)
+        channels, _ = Structure(population)(x, _segment_table(population, theta))  # type: ignore[misc]
+        _observe(population, channels, theta)
+    return model

@@ -1,0 +1,131 @@
+"""The compiled structure as a PyTensor Op, for all subjects at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+
+from nlme_pymc.compiler.native import cache_key
+from nlme_pymc.compiler.pointers import symbol, times
+from nlme_pymc.compiler.source import Tensor
+from nlme_pymc.engine.kernels.likelihood import tabulate
+from nlme_pymc.engine.study import Study
+from nlme_pymc.model.population import Population
+
+# Compiled graphs hold these studies' addresses for the life of the process.
+_STUDIES: dict[Any, tuple[Study, str]] = {}
+
+
+def _linked(population: Population) -> tuple[Study, str]:
+    """A study, and the name by which compiled code finds it."""
+    layout = (
+        tuple(slot.parameter for slot in population.slots),
+        population.segments.of_record.tobytes(),
+    )
+    key = (population.model.trace, population.data, layout)
+    if key not in _STUDIES:
+        _STUDIES[key] = Study(population), f"nlme_pymc_study_{len(_STUDIES)}"
+    return _STUDIES[key]
+
+
+class Structure(Op):
+    """From ``x`` (subjects by entries) and the segment table: every observation's channels, and
+    their derivatives in one layer of ``x``. A subject that cannot be solved gets NaN."""
+
+    __props__ = ("population", "layer")
+
+    def __init__(self, population: Population, layer: int = 0) -> None:
+        self.population, self.layer = population, layer
+
+    def __str__(self) -> str:
+        return f"Structure{{{self.layer}}}"
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        model = self.population.model
+        return self.population.data.n_observations, len(model.trace.channels), len(model.parameters)
+
+    def make_node(self, *inputs: Any) -> Apply:
+        outputs = [pt.tensor(shape=self.shape[:2]), pt.tensor(shape=self.shape)]
+        return Apply(self, [pt.as_tensor(value).astype("float64") for value in inputs], outputs)
+
+    def perform(self, node: Apply, inputs: Sequence[Any], storage: Any) -> None:
+        table = np.full((*self.shape[:2], 1 + self.shape[2]), np.nan)
+        x, segments = (np.array(value, order="C") for value in inputs)
+        plan = _linked(self.population)[0].values_plan
+        tabulate(0, 1, plan, segments, x, self.layer, table, np.empty((0, 0)), np.empty(len(x)))
+        storage[0][0], storage[1][0] = table[..., 0], table[..., 1:]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True, False], [False, False]]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
+        study = _linked(self.population)[0]
+        slopes = [outputs[1]] + [
+            Structure(self.population, layer)(*inputs)[1]  # type: ignore[index]
+            for layer in range(1, 1 + study.slot_layers.max(initial=0))
+        ]
+        layers: Any = [Contract()(cotangents[0], each, study.starts) for each in slopes]
+        slots = [layers[j][:, k, None] for j, k in zip(study.slot_layers, study.slot_parameters)]
+        return [pt.concatenate([layers[0], *slots], axis=1), DisconnectedType()()]
+
+
+def _contract(cotangent: np.ndarray, slopes: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    out = np.zeros((len(starts) - 1, slopes.shape[2]))
+    for subject in range(len(out)):
+        for j in range(starts[subject], starts[subject + 1]):
+            for channel in range(slopes.shape[1]):
+                for k in range(slopes.shape[2]):
+                    out[subject, k] += times(cotangent[j, channel], slopes[j, channel, k])
+    return out
+
+
+class Contract(Op):
+    """The chain rule over each subject's observations. A channel that a row ignores may be NaN."""
+
+    __props__ = ()
+
+    def make_node(self, *inputs: Any) -> Apply:
+        cotangent, slopes, starts = map(pt.as_tensor, inputs)
+        shape = (starts.type.shape[0] - 1, slopes.type.shape[2])
+        return Apply(self, [cotangent, slopes, starts], [pt.tensor(shape=shape)])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], storage: Any) -> None:
+        cotangent, slopes = inputs[0][..., None], inputs[1]
+        terms = (cotangent * np.where(cotangent == 0, 0.0, slopes)).sum(axis=1)
+        storage[0][0] = np.add.reduceat(terms, inputs[2][:-1])
+
+
+@register_funcify_and_cache_key(Contract)
+def _funcify_contract(op: Contract, **options: Any) -> tuple[Any, str]:
+    return numba_njit(_contract, fastmath=False), cache_key(_contract)
+
+
+@register_funcify_and_cache_key(Structure)
+def _funcify_structure(op: Structure, **options: Any) -> tuple[Any, str]:
+    study, name = _linked(op.population)
+    plan, layer, (rows, channels, size) = symbol(name, study.values_plan), op.layer, op.shape
+
+    def structure(x: np.ndarray, segments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        table, no_scores = np.full((rows, channels, 1 + size), np.nan), np.empty((0, 0))
+        first, stride, wanted = np.int64(0), np.int64(1), np.int64(layer)
+        tabulate(
+            first,
+            stride,
+            plan(),
+            segments.copy(),
+            x.copy(),
+            wanted,
+            table,
+            no_scores,
+            np.empty(len(x)),
+        )
+        return table[:, :, 0].copy(), table[:, :, 1:]
+
+    variant = f"{cache_key(tabulate.py_func)} {name} {layer} {op.shape}"
+    return numba_njit(structure), cache_key(_funcify_structure, variant)

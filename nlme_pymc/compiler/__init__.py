@@ -1,0 +1,1 @@
+"""From PyTensor graphs and Numba functions to cached machine code."""

@@ -1,0 +1,139 @@
+"""The few machine-level operations that Numba has no syntax for.
+
+Inner loops work on bare pointers into buffers that their caller owns. Unlike arrays, pointers cost
+nothing to pass or to slice, and they cross the boundary between separately compiled functions.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.extending import intrinsic, models, register_model
+
+type Pointer = Any
+type Record = Any
+
+FLOAT = types.float64
+INTEGER = types.int64
+FLOATS = types.CPointer(FLOAT)
+
+
+class _RecordReference(types.Record):
+    """A record that tuples hold by address, where Numba's own would be copied into them."""
+
+    def __init__(self, layout: Any) -> None:
+        fields = [(name, {"type": f.type, "offset": f.offset}) for name, f in layout.fields.items()]
+        super().__init__(fields, layout.size, layout.aligned)
+        self.name = f"reference to {layout.name}"
+
+
+@register_model(_RecordReference)
+class _ReferenceModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, ir.ArrayType(ir.IntType(8), kind.size).as_pointer())
+
+
+def address(array: np.ndarray) -> int:
+    """Where a contiguous array's data is. The caller keeps the array alive."""
+    assert array.flags.c_contiguous
+    return int(array.ctypes.data)
+
+
+def _cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Code that reads an address, a pointer or an array's data as the signature's return type."""
+    source, value = signature.args[0], arguments[0]
+    target = context.get_value_type(signature.return_type)
+    if isinstance(source, types.Integer):
+        return builder.inttoptr(value, target)
+    if isinstance(source, types.Array):
+        value = context.make_array(source)(context, builder, value).data
+    return builder.bitcast(value, target)
+
+
+@intrinsic
+def floats(typing: Any, source: Any) -> Any:
+    """A pointer to the float64 values at an address, in an array or under a record."""
+    return FLOATS(source), _cast
+
+
+@intrinsic
+def integers(typing: Any, source: Any) -> Any:
+    """A pointer to the int64 values at an address or in an array."""
+    return types.CPointer(INTEGER)(source), _cast
+
+
+@intrinsic
+def record(typing: Any, source: Any, dtype: Any) -> Any:
+    """The record of a structured ``dtype`` that lies at an address or a pointer."""
+    return _RecordReference(dtype.dtype)(source, dtype), _cast
+
+
+@intrinsic
+def at(typing: Any, pointer: Any, offset: Any) -> Any:
+    """The pointer ``offset`` elements further on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.gep(arguments[0], [arguments[1]], inbounds=True)
+
+    return pointer(pointer, INTEGER), generate
+
+
+@intrinsic
+def call(typing: Any, function: Any, arguments: Any) -> Any:
+    """Call the function at an address with a tuple of arguments; it returns a float."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        unpacked = [builder.extract_value(values[1], k) for k in range(len(arguments))]
+        prototype = ir.FunctionType(ir.DoubleType(), [value.type for value in unpacked])
+        return builder.call(builder.inttoptr(values[0], prototype.as_pointer()), unpacked)
+
+    return FLOAT(INTEGER, arguments), generate
+
+
+@intrinsic
+def select(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """A conditional expression without a branch."""
+    result = typing.unify_types(types.unliteral(chosen), types.unliteral(otherwise))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(*arguments)
+
+    return result(types.boolean, result, result), generate
+
+
+@intrinsic
+def times(typing: Any, left: Any, right: Any) -> Any:
+    """A product in which zero beats infinity and NaN, as the chain rule needs."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zero = ir.Constant(ir.DoubleType(), 0.0)
+        vanishes = builder.or_(*(builder.fcmp_ordered("==", value, zero) for value in arguments))
+        return builder.select(vanishes, zero, builder.fmul(*arguments))
+
+    return FLOAT(FLOAT, FLOAT), generate
+
+
+@intrinsic
+def keep(typing: Any, array: Any) -> Any:
+    """Count as a use of ``array``. Numba frees it after its last use, and pointers do not count."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.get_dummy_value()
+
+    return types.none(array), generate
+
+
+def symbol(name: str, location: int) -> Any:
+    """A function that gives compiled code ``location``, which is linked in by ``name``.
+
+    Code that held the number itself could not be cached, because it differs between processes.
+    """
+    binding.add_symbol(name, location)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        module = builder.module
+        variable = module.globals.get(name) or ir.GlobalVariable(module, ir.IntType(8), name)
+        return builder.ptrtoint(variable, ir.IntType(64))
+
+    return intrinsic(lambda typing: (INTEGER(), generate))

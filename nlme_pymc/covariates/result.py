@@ -1,0 +1,141 @@
+"""The result of any covariate search."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nlme_pymc.covariates.judge import Entry, Judge
+from nlme_pymc.covariates.settings import Settings
+from nlme_pymc.covariates.space import Key, Space
+from nlme_pymc.covariates.tasks import Score
+from nlme_pymc.estimation.result import Fit
+from nlme_pymc.model.model import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Search:
+    """Every model that a search tried, and the one that it ended on.
+
+    Attributes
+    ----------
+    best : Fit
+    steps : pandas.DataFrame
+        One row for each model tried, the base first. ``delta`` is its change in -2LL from the
+        model of row ``parent``, ``mc_error`` the Monte Carlo error of that, and ``scored`` how it
+        was found. ``repeat`` marks a model that was tried before, and ``close`` a call that is
+        within three errors of its threshold.
+    tests : pandas.DataFrame
+        The p-values of the correlation tests, with a row for each step.
+    """
+
+    base: Fit
+    best: Fit
+    steps: pd.DataFrame
+    tests: pd.DataFrame
+    settings: Settings
+    space: Space
+    keys: list[Key]
+    thetas: list[np.ndarray | None]
+
+    @property
+    def relations(self) -> set[tuple[str, str]]:
+        """The ``(parameter, column)`` pairs of the best model."""
+        return self.best.start.relations
+
+    @property
+    def n_models(self) -> int:
+        """Distinct models scored, the base not counted."""
+        return len(set(self.keys)) - 1
+
+    @property
+    def skipped(self) -> dict[tuple[str, str], str]:
+        """The candidates that could not be tried, with the reason."""
+        return dict(self.space.skipped)
+
+    def model(self, row: int) -> Model:
+        """The model in a row of ``steps``, holding its estimates if it has any."""
+        population, theta = self.space.population(self.keys[row]), self.thetas[row]
+        return population.model if theta is None else population.model_at(theta)
+
+    def __repr__(self) -> str:
+        shown = ["step", "action", "minus2ll", "delta", "mc_error", "p_value", "scored", "accepted"]
+        table = self.steps[shown + ["note"] * bool(self.steps.note.any())]
+        if len(table) > 40:
+            table = table[self.steps.accepted | self.steps.close | (self.steps.note != "")]
+        formats: Any = dict.fromkeys(shown[2:5], "{:.2f}".format) | {"p_value": "{:.2g}".format}
+        relations = "; ".join(f"{column} on {name}" for name, column in sorted(self.relations))
+        lines = [
+            f"{self.settings.method} by {self.settings.criterion} and {self.settings.likelihood}: "
+            f"{self.n_models} models. Selected: {relations or 'no covariate'}",
+            table.to_string(formatters=formats, na_rep=""),
+            *(
+                f"Skipped {column} on {name}: {why}."
+                for (name, column), why in self.skipped.items()
+            ),
+        ]
+        return "\n".join(lines)
+
+
+def _model_columns(judge: Judge, key: Key, score: Score) -> dict[str, Any]:
+    return {
+        "model": judge.space.describe(key),
+        "minus2ll": score.minus2ll,
+        "bicc": score.minus2ll + judge.size(key)[1],
+        "scored": score.how,
+    }
+
+
+def _row(judge: Judge, entry: Entry, parent: int) -> dict[str, Any]:
+    trial, label = entry.trial, judge.space.label
+    changes = [f"+ {label(k)}" for k in trial.move.added] + [
+        f"- {label(k)}" for k in trial.move.removed
+    ]
+    close = trial.close and trial.score.how == "refined"
+    return {
+        "step": entry.step,
+        "phase": entry.phase,
+        "action": ", ".join(changes),
+        **_model_columns(judge, trial.move.key, trial.score),
+        "parent": parent,
+        "delta": trial.change,
+        "mc_error": trial.error,
+        "df": trial.gap.df,
+        "p_value": np.exp(trial.gap.log_p) if trial.usable and trial.gap.df else np.nan,
+        "correlation_p": np.exp(entry.log_p),
+        "accepted": entry.accepted,
+        "repeat": entry.repeat,
+        "close": close,
+        "note": trial.score.doubt or "close call" * close,
+    }
+
+
+def conclude(judge: Judge, base: Fit, best: Fit, first: Score) -> Search:
+    start, space = judge.visited[0], judge.space
+    flags = {"accepted": True, "repeat": False, "close": False, "note": ""}
+    rows = [
+        {"step": 0, "phase": "base", "action": "base", "parent": -1, "df": 0}
+        | _model_columns(judge, start, first)
+        | flags
+    ]
+    parent_of_step = {1: 0}
+    for entry in judge.entries:
+        rows.append(_row(judge, entry, parent_of_step[entry.step]))
+        if entry.accepted:
+            parent_of_step[entry.step + 1] = len(rows) - 1
+    order = "step phase action model parent minus2ll bicc delta mc_error df p_value correlation_p"
+    steps = pd.DataFrame(rows, columns=[*order.split(), "scored", *flags]).rename_axis("row")
+    steps["best"] = steps.index == parent_of_step[judge.step]
+    tests = pd.Series(judge.tests, dtype=float)
+    table = np.exp(tests).unstack().rename(columns=space.label) if len(tests) else pd.DataFrame()
+    return Search(
+        base,
+        best,
+        steps,
+        table.rename_axis("step"),
+        judge.settings,
+        space,
+        [start, *(entry.trial.move.key for entry in judge.entries)],
+        [first.theta, *(entry.trial.score.theta for entry in judge.entries)],
+    )

@@ -1,0 +1,103 @@
+"""The calls that users make to search for covariates."""
+
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+from nlme_pymc.covariates import methods
+from nlme_pymc.covariates.criteria import BICc, Criterion
+from nlme_pymc.covariates.judge import Judge
+from nlme_pymc.covariates.result import Search, conclude
+from nlme_pymc.covariates.scoring import FitScorer
+from nlme_pymc.covariates.settings import Settings
+from nlme_pymc.covariates.space import Candidates, Pairs, Space
+from nlme_pymc.estimation.fitting import ConvergenceWarning, check_counts
+from nlme_pymc.estimation.likelihood import Method
+from nlme_pymc.estimation.progress import progress
+from nlme_pymc.estimation.result import Fit
+from nlme_pymc.estimation.solution import Seed, whole_seed
+from nlme_pymc.estimation.workers import Workers
+
+
+def _search(
+    strategy: Callable[[Judge], None],
+    fit: Fit,
+    candidates: Candidates,
+    *,
+    criterion: Criterion | None = None,
+    likelihood: Method = "importance",
+    include: Pairs = (),
+    exclude: Pairs = (),
+    reweight: bool = True,
+    executor: Executor | None = None,
+    cores: int | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    **own: Any,
+) -> Search:
+    if not isinstance(fit, Fit):
+        raise TypeError("A search starts from a fit of the base model: nl.fit(model, data).")
+    settings = Settings(
+        criterion=criterion or BICc(),
+        likelihood=likelihood,
+        reweight=reweight,
+        seed=whole_seed(random_seed),
+        cores=cores or (1 if executor else fit.cores),
+        **own,
+    )
+    fit.likelihood(likelihood)
+    space = Space(fit, candidates, include, exclude)
+    with progress(settings.method, progressbar) as report:
+        scorer = FitScorer(fit, space, settings, Workers(executor), report)
+        judge, first = Judge(space, scorer, settings), scorer.scores[space.start]
+        strategy(judge)
+    search = conclude(judge, fit, scorer.fit(judge.current), first)
+    if failed := sum(bool(score.doubt) for score in scorer.scores.values()):
+        message = f"{failed} models could not be fitted and were passed over. See steps.note."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return search
+
+
+def cossac(
+    fit: Fit,
+    candidates: Candidates,
+    *,
+    forward_p: float = 0.3,
+    backward_p: float = 0.01,
+    max_tries: int = 10,
+    **options: Any,
+) -> Search:
+    """Search by COSSAC: try first the relations that the conditional distributions point to.
+
+    Parameters
+    ----------
+    candidates
+        Terms to try on every parameter, or a dict of terms by parameter.
+    forward_p, backward_p
+        Try to add a relation whose correlation test is below the first, and to remove one whose
+        test is above the second.
+    max_tries
+        The most additions to try on one model.
+    criterion
+        ``nl.BICc()``, the default, or ``nl.LRT(forward=, backward=)``.
+    likelihood
+        ``"importance"``, the default, or ``"linearization"``.
+    include, exclude
+        ``(parameter, column)`` pairs that are always in the model, or never.
+    reweight
+        Screen models on the present fit's importance points, and fit only those that matter. With
+        False, every model gets its own SAEM run.
+    executor
+        A ``concurrent.futures.Executor`` for the fits. The result does not depend on it.
+    cores, random_seed, progressbar
+        As in `fit`.
+
+    References
+    ----------
+    A novel method based on unbiased correlations tests for covariate selection in nonlinear mixed
+    effects models: the COSSAC approach.
+    """
+    check_counts(max_tries=max_tries)
+    own: dict[str, Any] = {"forward_p": forward_p, "backward_p": backward_p, "max_tries": max_tries}
+    return _search(methods.cossac, fit, candidates, method="COSSAC", **own, **options)

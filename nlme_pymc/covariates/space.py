@@ -1,0 +1,153 @@
+"""The models that a search may visit. Each is a set of indices into the candidate relations."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nlme_pymc.data.records import Data
+from nlme_pymc.estimation.result import Fit
+from nlme_pymc.model.model import Model
+from nlme_pymc.model.population import Population
+from nlme_pymc.model.terms import Term
+
+type Key = frozenset[int]
+type Candidates = Term | Iterable[Term] | Mapping[str, Term | Iterable[Term]]
+type Pairs = Iterable[tuple[str, str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """``basis`` has a row for each subject. A relation is ``individual`` if it changes only the
+    distribution of a random effect: conditional draws can then test it, and weights can score it."""
+
+    parameter: str
+    term: Term
+    basis: np.ndarray
+    individual: bool
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        return self.parameter, self.term.column
+
+
+class Move(NamedTuple):
+    """A step from one model to another. One that changes a term's form both adds and removes."""
+
+    source: Key
+    key: Key
+
+    @property
+    def added(self) -> list[int]:
+        return sorted(self.key - self.source)
+
+    @property
+    def removed(self) -> list[int]:
+        return sorted(self.source - self.key)
+
+
+class Space:
+    """The base model's own effects are kept, except that a candidate among them can be removed."""
+
+    def __init__(self, fit: Fit, candidates: Candidates, include: Pairs, exclude: Pairs) -> None:
+        self.data = fit.data
+        self.relations: list[Relation] = []
+        self.skipped: dict[tuple[str, str], str] = {}
+        wanted = list(dict.fromkeys(_spread(fit.model, candidates, fit.data)))
+        known = {(parameter, term.column) for parameter, term in wanted} | fit.model.relations
+        locked, barred = _pairs(include, known, "include"), _pairs(exclude, known, "exclude")
+        if both := locked & barred:
+            raise ValueError(f"{min(both)} is in both include= and exclude=. Choose one.")
+        present = {(p, t.column): t for p, terms in fit.model.effects.items() for t in terms}
+        self.root, start = fit.start, set()
+        for parameter, column in barred & set(present):
+            self.root = self.root.without_effects(**{parameter: column})
+        for parameter, term in wanted:
+            pair, own = (parameter, term.column), present.get((parameter, term.column))
+            if pair in locked and pair not in self.root.relations:
+                self.root = self.root.with_effects(**{parameter: term})
+            if pair in locked | barred:
+                continue
+            if own is not None and (
+                own.shared or fit.model.fixed & {*own.coefficient_names(parameter)}
+            ):
+                self.skipped[pair] = "the base model fixes or shares its coefficient"
+                continue
+            if own is not None and pair in self.root.relations:
+                self.root = self.root.without_effects(**{parameter: own})
+                self._admit(parameter, own)
+                start |= {k for k, r in enumerate(self.relations) if r.pair == pair}
+            if own is None or own.form != term.form:
+                self._admit(parameter, term)
+        self.start: Key = frozenset(start)
+        self.population = lru_cache(maxsize=2048 if self.data.n_subjects < 500 else 8)(self._build)
+
+    def _admit(self, parameter: str, term: Term) -> None:
+        varies = self.data.varies(term.column)
+        basis = term.complete_basis(self.data)
+        if not basis.size or (basis == basis[:1]).all(axis=0).any():
+            self.skipped[parameter, term.column] = f"{term.column} does not vary"
+            return
+        individual = not varies and self.root.parameters[parameter].omega > 0
+        self.relations.append(Relation(parameter, term, basis[self.data.first_records], individual))
+
+    def model(self, key: Key) -> Model:
+        """The base model as it was declared, with the relations of ``key``."""
+        effects: dict[str, list[Term]] = {}
+        for k in sorted(key):
+            effects.setdefault(self.relations[k].parameter, []).append(self.relations[k].term)
+        return self.root.with_effects(**effects)
+
+    def _build(self, key: Key) -> Population:
+        return Population(self.model(key), self.data)
+
+    def additions(self, key: Key) -> list[Move]:
+        """Each absent relation, in place of its rival form if that is present."""
+        present = {self.relations[k].pair: k for k in key}
+        rivals = {k: present.get(r.pair) for k, r in enumerate(self.relations) if k not in key}
+        return [Move(key, frozenset(j for j in {*key, k} if j != r)) for k, r in rivals.items()]
+
+    def removals(self, key: Key) -> list[Move]:
+        return [Move(key, key - {k}) for k in sorted(key)]
+
+    def label(self, index: int) -> str:
+        relation = self.relations[index]
+        rivals = [k for k, other in enumerate(self.relations) if other.pair == relation.pair]
+        alike = [k for k in rivals if self.relations[k].term.form == relation.term.form]
+        number = f" {alike.index(index) + 1}" * (len(alike) > 1)
+        form = f" ({relation.term.form}{number})" * (len(rivals) > 1)
+        return f"{relation.term.column} on {relation.parameter}{form}"
+
+    def describe(self, key: Key) -> str:
+        return "; ".join(map(self.label, sorted(key))) or "none"
+
+
+def _spread(model: Model, candidates: Any, data: Data) -> Iterator[tuple[str, Term]]:
+    if not isinstance(candidates, Mapping):
+        terms = [candidates] if isinstance(candidates, Term | str) else list(candidates)
+        frozen = {
+            k for k, p in model.parameters.items() if p.omega == 0 and f"{k}_pop" in model.fixed
+        }
+        candidates = {name: terms for name in model.parameters if name not in frozen}
+    resolved: dict[Term, Term] = {}
+    for parameter, given in candidates.items():
+        listed: Any = [given] if isinstance(given, Term | str) else given
+        for term in listed:
+            model.without_effects().with_effects(**{parameter: term})
+            if term not in resolved:
+                resolved[term] = term.resolve(data)
+            yield parameter, resolved[term]
+
+
+def _pairs(given: Pairs, known: set[tuple[str, str]], option: str) -> set[tuple[str, str]]:
+    pairs = set()
+    for pair in given:
+        if isinstance(pair, str) or tuple(pair) not in known:
+            raise ValueError(
+                f"{option}= lists (parameter, column) pairs among the candidates, as in "
+                f"{option}=[{min(known)!r}], but {pair!r} is not one."
+            )
+        pairs.add((pair[0], pair[1]))
+    return pairs

@@ -1,0 +1,1 @@
+"""Event records: reading, checking, and the bundled studies."""

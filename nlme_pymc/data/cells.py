@@ -1,0 +1,94 @@
+"""From cells as they were typed to numbers and labels, with errors that say where."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+EMPTY = ("", ".")
+# Missing among numbers, but ordinary levels among text.
+NOT_A_NUMBER = ("NA", "N/A", "#N/A", "NAN", "NULL", "<NA>")
+
+
+def place(index: pd.Index, position: int) -> str:
+    """A row as its user knows it: a line of the file, or a label of the frame."""
+    return f"{'line' if index.name == 'line' else 'row'} {index[position]}"
+
+
+def refuse(frame: pd.DataFrame | pd.Series, bad: Any, problem: str) -> None:
+    """Raise for the first row at which ``bad`` is true."""
+    positions = np.flatnonzero(bad)
+    if len(positions):
+        more = f" (and {len(positions) - 1} more)" * (len(positions) > 1)
+        where = place(frame.index, positions[0]).capitalize()
+        raise ValueError(f"{where}{more}: {problem}")
+
+
+def listing(labels: Any, most: int = 8) -> str:
+    """A few of ``labels``, for a message."""
+    labels = list(labels)
+    rest = f" and {len(labels) - most} more" * (len(labels) > most)
+    return ", ".join(map(str, labels[:most])) + rest
+
+
+def _distinct(column: pd.Series, missing: Collection[Any]) -> tuple[np.ndarray, pd.Series, Any]:
+    """Codes into the distinct cells, their text and their numbers. Missing is NaN in both."""
+    codes, cells = pd.factorize(column, use_na_sentinel=False)
+    text = pd.Series(cells, dtype=object).astype("str").str.strip()
+    numbers = pd.to_numeric(text, errors="coerce").to_numpy(float, copy=True)
+    declared = pd.to_numeric(pd.Series(list(missing), dtype=object), errors="coerce").dropna()
+    absent = text.isin([*EMPTY, *map(str, missing)]).to_numpy() | np.isin(numbers, declared)
+    numbers[absent] = np.nan
+    # pandas rounds the last digit of long decimals differently from Python.
+    finite = np.isfinite(numbers)
+    numbers[finite] = text[finite].to_numpy(object).astype(float)
+    return codes, text.mask(absent), numbers
+
+
+def parse(column: pd.Series, missing: Collection[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """A column's numbers, and which of its cells hold text instead."""
+    if pd.api.types.is_numeric_dtype(column):
+        values = column.to_numpy(float, na_value=np.nan, copy=True)
+        values[np.isin(values, [x for x in missing if not isinstance(x, str)])] = np.nan
+        return values, np.zeros(len(values), bool)
+    codes, text, numbers = _distinct(column, missing)
+    is_text = text.notna() & np.isnan(numbers) & ~text.str.upper().isin(NOT_A_NUMBER)
+    return numbers[codes], is_text.to_numpy()[codes]
+
+
+def numbers(column: pd.Series, missing: Collection[Any], used: Any = True, hint: str = "") -> Any:
+    """A column that must hold numbers in the rows that are ``used``."""
+    values, is_text = parse(column, missing)
+    if (bad := is_text & used).any():
+        cell = column.iloc[np.argmax(bad)]
+        remedy = f"Correct it, or declare it with missing=[{cell!r}].{hint}"
+        refuse(column, bad, f"{column.name} is {cell!r}, which is not a number. {remedy}")
+    return values
+
+
+def numbers_or_text(column: pd.Series, missing: Collection[Any]) -> np.ndarray:
+    """A covariate: floats if every cell is a number, else strings, with NaN where it is missing."""
+    values, is_text = parse(column, missing)
+    if not is_text.any():
+        return values
+    codes, text, _ = _distinct(column, missing)
+    return np.asarray(text.to_numpy(object)[codes])
+
+
+def label(value: Any) -> str:
+    """A level or a code as text, with 1 and 1.0 alike."""
+    if isinstance(value, float | np.floating | bool | np.bool_) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def subject_labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's subject, and the subjects' labels: integers only if that loses nothing."""
+    codes, cells = pd.factorize(column, use_na_sentinel=False)
+    text = pd.Index([label(cell).strip() if pd.notna(cell) else "" for cell in cells], dtype=object)
+    refuse(column, text.isin(EMPTY)[codes], f"{column.name} is empty. Give every row its subject.")
+    merged, labels = pd.factorize(text)
+    if labels.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
+        labels = labels.astype(int)
+    return merged[codes], labels.rename("subject")

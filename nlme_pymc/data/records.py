@@ -1,0 +1,212 @@
+"""A study's records, checked once and never changed."""
+
+import copy
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from nlme_pymc.data import cells
+from nlme_pymc.data.columns import assign_roles, named
+from nlme_pymc.data.events import build_records
+
+_USUAL_MISSING_CODES = (-99, -999, -9999)
+
+
+class Data:
+    """NONMEM-style event records: doses, observations and covariates, one subject after another.
+
+    Parameters
+    ----------
+    frame
+        One row for each event. Roles are found from the header in any letter case. Every other
+        column is a covariate.
+    endpoints
+        Names for the codes in DVID, as in ``{1: "cp", 2: "pca"}``.
+    missing
+        Values that mean missing, besides an empty cell and ``"."``.
+    carry
+        Which row's covariates hold between two rows: the later one's (``"backward"``, as in
+        NONMEM) or the earlier one's (``"forward"``, as in Monolix).
+    lloq
+        The limit of quantification for rows flagged in BLQ: a number, or a column.
+    **roles
+        A column for a role (``id=``, ``time=``, ``dv=``, ``amt=``, ...), or False for none.
+
+    Attributes
+    ----------
+    records : pandas.DataFrame
+        The events by role, under the index of their source rows.
+    covariates : pandas.DataFrame
+        The other columns, row for row, with gaps filled from the same subject.
+    subjects : pandas.Index
+        The subjects' labels, in file order.
+    """
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        *,
+        endpoints: Mapping[Any, str] | None = None,
+        missing: Collection[Any] = (),
+        carry: Literal["backward", "forward"] = "backward",
+        lloq: float | str | None = None,
+        **roles: str | bool,
+    ) -> None:
+        if not isinstance(frame, pd.DataFrame):
+            raise TypeError("Data takes a pandas DataFrame. For a file, use nl.read_data(path).")
+        if carry not in ("backward", "forward"):
+            raise ValueError(f"carry must be 'backward' or 'forward', not {carry!r}.")
+        if frame.empty:
+            raise ValueError("The table has no rows. Check the file, and any filter applied to it.")
+        missing = [missing] if isinstance(missing, str | int | float) else list(missing)
+        frame = frame.rename(columns=lambda name: str(name).strip())
+        if frame.columns.has_duplicates:
+            repeated = frame.columns[frame.columns.duplicated()][0]
+            raise ValueError(f"Two columns are named {repeated}. Rename or remove one.")
+        if isinstance(lloq, str):
+            roles, lloq = roles | {"lloq": lloq}, None
+        self.carry, self.endpoints_are_named = carry, endpoints is not None
+        self.roles = _roles_with_dose(frame, roles, missing)
+        self.records, self.subjects = build_records(frame, self.roles, missing, lloq)
+        self.covariates = self._read_covariates(frame, missing)
+        self.dropped = {
+            "DV of 0 beside an amount": int(self.records.pop("placeholder").sum()),
+            "observations with MDV=1 or no DV": int(self.records.pop("unobserved").sum()),
+        }
+        self._refuse_missing_codes()
+        self._name_endpoints(endpoints)
+        self._drop_unobserved_subjects()
+
+    @property
+    def n_subjects(self) -> int:
+        return len(self.subjects)
+
+    @property
+    def n_observations(self) -> int:
+        return int(self.records.observed.sum())
+
+    @cached_property
+    def observations(self) -> pd.DataFrame:
+        """The observed records, in file order."""
+        return self.records[self.records.observed]
+
+    @cached_property
+    def endpoints(self) -> tuple[str, ...]:
+        return tuple(sorted(self.observations.endpoint.unique()))
+
+    def select(self, *endpoints: Any) -> Self:
+        """The same study with only these endpoints observed."""
+        names = [cells.label(name) for name in endpoints]
+        if not names or not set(names) <= set(self.endpoints):
+            raise ValueError(f"Select among the endpoints {self.endpoints}, not {endpoints}.")
+        observed = self.records.observed & self.records.endpoint.isin(names)
+        selected = self._edited(records=self.records.assign(observed=observed))
+        selected._drop_unobserved_subjects()
+        return selected
+
+    def column(self, name: str) -> pd.Series:
+        """A covariate, with a value for each record."""
+        if name not in self.covariates:
+            known = ", ".join(self.covariates.columns) or "none"
+            raise ValueError(f"The data have no covariate {name!r}. Their covariates: {known}.")
+        return self.covariates[name]
+
+    def numeric(self, name: str) -> np.ndarray:
+        """A covariate that must hold numbers."""
+        hint = f" If {name} holds categories, use nl.categorical({name!r})."
+        return np.asarray(cells.numbers(self.column(name), (), hint=hint))
+
+    def varies(self, name: str) -> bool:
+        """Whether a covariate changes within any subject."""
+        codes = pd.factorize(self.column(name))[0]
+        return bool((codes != codes[self.first_records][self.records.subject]).any())
+
+    @cached_property
+    def first_records(self) -> np.ndarray:
+        """The position of each subject's first record."""
+        return np.flatnonzero(np.diff(self.records.subject, prepend=-1))
+
+    def labels_where(self, flagged: Any) -> str:
+        """The subjects that have a flagged record, for a message."""
+        return cells.listing(self.subjects[np.unique(self.records.subject.to_numpy()[flagged])])
+
+    def __repr__(self) -> str:
+        doses = int((self.records.evid.isin([1, 4]) * (1 + self.records.addl)).sum())
+        return (
+            f"<Data: {self.n_subjects} subjects, {doses} doses, {self.n_observations} observations"
+            f" of {', '.join(self.endpoints)}; covariates: {', '.join(self.covariates) or 'none'}>"
+        )
+
+    def _edited(self, **changes: Any) -> Self:
+        edited = copy.copy(self)
+        for name in ("observations", "endpoints", "first_records"):
+            vars(edited).pop(name, None)
+        vars(edited).update(changes)
+        return edited
+
+    def _read_covariates(self, frame: pd.DataFrame, missing: list[Any]) -> pd.DataFrame:
+        taken = {column for role, column in self.roles.items() if role != "occ"}
+        values = {c: cells.numbers_or_text(frame[c], missing) for c in frame if c not in taken}
+        table = pd.DataFrame(values, index=frame.index)
+        if gaps := [column for column in table if table[column].hasnans]:
+            subject = self.records.subject.to_numpy()
+            for fill in ("bfill", "ffill")[:: 1 if self.carry == "backward" else -1]:
+                table[gaps] = getattr(table[gaps].groupby(subject), fill)()
+        return table
+
+    def _refuse_missing_codes(self) -> None:
+        columns = self.covariates.select_dtypes(float)
+        columns[self.roles.get("dv", "DV")] = self.records.dv.to_numpy()
+        for name in columns:
+            values = columns[name].to_numpy()
+            coded = np.isin(values, _USUAL_MISSING_CODES)
+            # A column that has other values far below zero may really reach these.
+            if coded.any() and not (values[~coded] < -20).any():
+                code = int(values[coded][0])
+                cells.refuse(
+                    columns,
+                    coded,
+                    f"{name} is {code} for subject {self.labels_where(coded)}. "
+                    f"If that means missing, pass missing=[{code}].",
+                )
+
+    def _name_endpoints(self, endpoints: Mapping[Any, str] | None) -> None:
+        if endpoints is None:
+            return
+        names = {cells.label(code): name for code, name in endpoints.items()}
+        codes = self.records.endpoint[self.records.observed].unique()
+        if unnamed := sorted(set(codes) - set(names)):
+            raise ValueError(f"endpoints= has no name for code {unnamed[0]}. Name every code.")
+        self.records["endpoint"] = self.records.endpoint.map(names).fillna("").to_numpy()
+
+    def _drop_unobserved_subjects(self) -> None:
+        subject = self.records.subject.to_numpy()
+        kept = np.bincount(subject, self.records.observed) > 0
+        if not kept.any():
+            raise ValueError("The data have no observations: rows with EVID 0, MDV 0 and a DV.")
+        self.dropped = self.dropped | {
+            "subjects with no observation": int((~kept).sum())
+            + self.dropped.get("subjects with no observation", 0)
+        }
+        renumbered = (np.cumsum(kept) - 1)[subject]
+        self.records = self.records.assign(subject=renumbered)[kept[subject]]
+        self.covariates = self.covariates[kept[subject]]
+        self.subjects = self.subjects[kept]
+        vars(self).pop("first_records", None)
+
+
+def _roles_with_dose(
+    frame: pd.DataFrame, chosen: Mapping[str, str | bool], missing: list[Any]
+) -> dict[str, str]:
+    """DOSE is the amount where there is no AMT, unless it just labels every row of a subject."""
+    roles = assign_roles(list(frame.columns), chosen)
+    dose = [column for column in named(frame.columns, ["DOSE"]) if column not in roles.values()]
+    if dose and "amt" not in roles and "amt" not in chosen:
+        given = pd.Series(cells.parse(frame[dose[0]], missing)[0] > 0)
+        by_subject = given.groupby(frame[roles["id"]].to_numpy())
+        if "evid" in roles or (by_subject.any() & ~by_subject.all()).any():
+            roles["amt"] = dose[0]
+    return roles

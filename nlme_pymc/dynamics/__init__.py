@@ -1,0 +1,1 @@
+"""Structural models: doses, differential equations, their solver and the model libraries."""

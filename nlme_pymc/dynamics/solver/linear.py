@@ -1,0 +1,87 @@
+"""The exact solution of the linear states."""
+
+import math
+
+from nlme_pymc.compiler.native import inlined
+from nlme_pymc.compiler.pointers import Pointer, at, call, floats
+from nlme_pymc.dynamics.solver.duals import add_product, clear, identity, multiply, scale
+from nlme_pymc.dynamics.solver.eigen import diagonalise
+from nlme_pymc.dynamics.solver.layout import Solver
+
+
+@inlined
+def refresh_inputs(solver: Solver) -> None:
+    """Express the constant inputs and the running infusions in the modes' coordinates."""
+    n, width = solver.n_exact, solver.width
+    total, constant = solver.scratch, at(solver.span, n * n * width)
+    forced = False
+    for k in range(n * width):
+        total[k] = constant[k] + solver.rates[k]
+        forced |= total[k] != 0.0
+    solver.status.forced = forced
+    multiply(solver.inputs, solver.inverse, total, n, 1, width)
+
+
+@inlined
+def adopt_coefficients(solver: Solver) -> None:
+    """Choose coordinates for a new rate matrix, and carry ``states`` into them."""
+    n, width = solver.n_exact, solver.width
+    solver.status.dense = not diagonalise(solver)
+    if solver.status.dense:
+        solver.status.rungs = 0
+        identity(solver.vectors, n, width)
+        identity(solver.inverse, n, width)
+    multiply(solver.modes, solver.inverse, solver.states, n, 1, width)
+    refresh_inputs(solver)
+
+
+@inlined
+def read_states(solver: Solver, modes: Pointer, out: Pointer, needed: int) -> None:
+    """Write the linear states whose bits are set in ``needed``; -1 asks for all."""
+    n, width = solver.n_exact, solver.width
+    for i in range(n):
+        if needed >> min(i, 63) & 1:
+            state, weights = at(out, i * width), at(solver.vectors, i * n * width)
+            clear(state, width)
+            add_product(state, weights, modes, 1, n, 1, width)
+            # An empty compartment is a sum of modes that cancel: it must read 0, not -1e-17.
+            extent = 0.0
+            for k in range(0, n * width, width):
+                extent += abs(weights[k] * modes[k])
+            if abs(state[0]) < 4e-15 * extent:
+                clear(state, width)
+
+
+@inlined
+def _accumulation(rate: float, elapsed: float, decay: float) -> tuple[float, float]:
+    """What a unit input builds up, ``(exp(rate * t) - 1) / rate``, and its derivative in rate."""
+    x = rate * elapsed
+    if abs(x) > 5e-3:
+        gain = (decay - 1.0) / rate
+        return gain, (elapsed * decay - gain) / rate
+    gain = 1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120)))
+    slope = 1 / 2 + x * (1 / 3 + x * (1 / 8 + x / 30))
+    return elapsed * gain, elapsed * elapsed * slope
+
+
+@inlined
+def flow(solver: Solver, elapsed: float, out: Pointer) -> None:
+    """Write the modes as they will be after ``elapsed``; ``out`` may be the modes themselves."""
+    n, width = solver.n_exact, solver.width
+    if solver.status.dense:
+        scale(out, 1.0, solver.modes, n * width)
+        call(solver.plan.dense_flow, (floats(solver.status), elapsed, out))
+        return
+    for i in range(n):
+        k = i * width
+        start, inflow = solver.modes[k], solver.inputs[k]
+        decay = math.exp(solver.eigenvalues[k] * elapsed)
+        gain, gain_slope = 0.0, 0.0
+        if solver.status.forced:
+            gain, gain_slope = _accumulation(solver.eigenvalues[k], elapsed, decay)
+        slope = start * elapsed * decay + inflow * gain_slope
+        out[k] = start * decay + inflow * gain
+        for w in range(k + 1, k + width):
+            out[w] = (
+                decay * solver.modes[w] + gain * solver.inputs[w] + slope * solver.eigenvalues[w]
+            )

@@ -1,0 +1,120 @@
+"""Compile the observation models' log densities, built by ``pm.logp``, into one function."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import pytensor.tensor as pt
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pytensor.graph.fg import FrozenFunctionGraph
+from pytensor.graph.rewriting.basic import dfs_rewriter
+from pytensor.graph.rewriting.utils import rewrite_graph
+
+from nlme_pymc.compiler.pointers import FLOATS, INTEGER
+from nlme_pymc.compiler.source import Source, Tensor, derivatives
+from nlme_pymc.engine.kernels.likelihood import OBSERVATION_SIZE
+from nlme_pymc.model.model import Model
+from nlme_pymc.model.observations import Row
+from nlme_pymc.model.tracing import Trace
+
+
+class Case(NamedTuple):
+    """Observations that share one formula."""
+
+    endpoint: str
+    kind: int
+
+
+class _Symbols(NamedTuple):
+    value: Tensor
+    limit: Tensor
+    back: Tensor
+    channels: list[Tensor]
+    previous: list[Tensor]
+    sigmas: list[Tensor]
+
+
+def _graphs(model: Model, cases: Sequence[Case]) -> tuple[_Symbols, list[Tensor]]:
+    names = model.trace.channels
+    channels, previous = ({name: pt.dscalar(name) for name in names} for _ in range(2))
+    sigmas = {k: {key: pt.dscalar(key) for key in o.sigmas} for k, o in model.observations.items()}
+    value, limit, back = pt.dscalars("value", "limit", "back")
+    densities = []
+    for endpoint, kind in cases:
+        observation = model.observations[endpoint]
+        arguments = observation.arguments(endpoint)
+        earlier = [pt.switch(back > 0, previous[name], 0.0) for name in arguments]
+        row = Row(value, limit, [channels[name] for name in arguments], earlier)
+        density = observation.log_likelihood(kind, row, sigmas[endpoint])
+        if density.ndim:
+            raise ValueError(f"The distribution of {endpoint!r} must be that of a single number.")
+        densities.append(density)
+    flat = [sigma for group in sigmas.values() for sigma in group.values()]
+    return _Symbols(value, limit, back, [*channels.values()], [*previous.values()], flat), densities
+
+
+def _stabilised(density: Tensor) -> Tensor:
+    """An invalid parameter gives -inf, and ``log(sigmoid(x))`` and its like do not overflow."""
+    checks: Any = dfs_rewriter(local_check_parameter_to_ninf_switch)
+    density = rewrite_graph(density, include=(), custom_rewrite=checks, clone=True)
+    return rewrite_graph(density, include=("canonicalize", "stabilize"))
+
+
+def _write_case(source: Source, symbols: _Symbols, density: Tensor, n_parameters: int) -> None:
+    source.line(f"total += {source.values([density])[0]}")
+    by_sigma = derivatives(density, symbols.sigmas)
+    for k, partial in by_sigma.items():
+        source.line(f"s{k} += {source.values([partial * symbols.sigmas[k]], chain_rule=True)[0]}")
+    with source.block("if width > 1"):
+        for array, inputs in (("now", symbols.channels), ("before", symbols.previous)):
+            for k, partial in derivatives(density, inputs).items():
+                (name,) = source.values([partial], chain_rule=True)
+                with source.block(f"for w in range({n_parameters})"):
+                    source.line(
+                        f"out[w] += times({name}, {array}[{k * (1 + n_parameters) + 1} + w])"
+                    )
+
+
+def _generate(symbols: _Symbols, densities: list[Tensor], n_parameters: int) -> int:
+    source = Source("rows, count, table, width, log_sigmas, out")
+    n_channels, sums = len(symbols.channels), range(len(symbols.sigmas))
+    source.bind({sigma: f"math.exp(log_sigmas[{k}])" for k, sigma in enumerate(symbols.sigmas)})
+    source.line(" = ".join(["total", *(f"s{k}" for k in sums), "0.0"]))
+    with source.block(f"for w in range({n_parameters})"):
+        source.line("out[w] = 0.0")
+    with source.block("for j in range(count)"):
+        source.line(f"row = at(rows, j * {OBSERVATION_SIZE})")
+        source.line(f"now = at(table, j * {n_channels} * width)")
+        source.line(f"before = at(now, -int(row[3]) * {n_channels} * width)")
+        source.bind({symbols.value: "row[1]", symbols.limit: "row[2]", symbols.back: "row[3]"})
+        for array, inputs in (("now", symbols.channels), ("before", symbols.previous)):
+            source.bind({variable: f"{array}[{k} * width]" for k, variable in enumerate(inputs)})
+        for case, density in enumerate(densities):
+            with source.block(f"if row[0] == {case}" if len(densities) > 1 else "if True"):
+                _write_case(source, symbols, _stabilised(density), n_parameters)
+    for k in sums:
+        source.line(f"out[{n_parameters + k}] = s{k}")
+    source.line("return total")
+    return source.compile((FLOATS, INTEGER, FLOATS, INTEGER, FLOATS, FLOATS))
+
+
+_BY_TRACE: WeakKeyDictionary[Trace, dict[tuple[Case, ...], int]] = WeakKeyDictionary()
+_BY_GRAPH: dict[Any, int] = {}
+
+
+def compile_densities(model: Model, cases: tuple[Case, ...]) -> int:
+    """The address of ``f(rows, count, table, width, log_sigmas, out)``.
+
+    It returns the rows' log-likelihood, and writes its derivatives in the parameters (from the
+    table's duals) and in the log residual errors.
+    """
+    known = _BY_TRACE.setdefault(model.trace, {})
+    if cases not in known:
+        symbols, densities = _graphs(model, cases)
+        inputs = [*symbols[:3], *symbols.channels, *symbols.previous, *symbols.sigmas]
+        n_parameters = len(model.parameters)
+        key = (FrozenFunctionGraph.from_io(inputs, densities), n_parameters, len(symbols.sigmas))
+        if key not in _BY_GRAPH:
+            _BY_GRAPH[key] = _generate(symbols, densities, n_parameters)
+        known[cases] = _BY_GRAPH[key]
+    return known[cases]

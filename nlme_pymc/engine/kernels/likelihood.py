@@ -1,0 +1,95 @@
+"""One subject's log-likelihood and gradient, and the loops that tabulate them."""
+
+import math
+
+import numpy as np
+
+from nlme_pymc.compiler.native import helper, kernel
+from nlme_pymc.compiler.pointers import Pointer, Record, at, call, floats, integers, keep, record
+
+_FIELDS = (
+    "walk", "solver", "likelihood", "observations", "starts", "slot_layers", "slot_parameters",
+    "n_parameters", "n_slots", "n_sigmas", "n_channels", "n_layers", "table_size", "work_size",
+)  # fmt: skip
+PLAN = np.dtype([(name, "i8") for name in _FIELDS])
+# An observation is its case (endpoint and kind of censoring), its value, its limit, and how many
+# rows back the endpoint's previous observation lies.
+OBSERVATION_SIZE = 4
+VALUES_ONLY = -1
+
+
+@helper
+def log_likelihood(
+    plan: Record, subject: int, x: Pointer, segments: Pointer, structural: bool,
+    gradient: Pointer, work: Pointer,
+) -> float:  # fmt: skip
+    """The log-likelihood at ``x``: NaN if the solver failed, and -inf if it is not finite.
+
+    ``gradient`` gets the derivatives in the residual errors and, if ``structural``, in all of x.
+    """
+    p, n_structural = plan.n_parameters, plan.n_parameters + plan.n_slots
+    first = integers(plan.starts)[subject]
+    count = integers(plan.starts)[subject + 1] - first
+    rows, sigmas = at(floats(plan.observations), first * OBSERVATION_SIZE), at(x, n_structural)
+    table = at(work, p + plan.n_sigmas)
+    total = 0.0
+    for index in range(plan.n_layers if structural else 1):
+        layer, width = (index, 1 + p) if structural else (VALUES_ONLY, 1)
+        memory = at(table, plan.table_size)
+        if call(plan.walk, (plan.solver, subject, x, segments, layer, table, memory)) != 0.0:
+            return math.nan
+        total = call(plan.likelihood, (rows, count, table, width, sigmas, work))
+        if index == 0:
+            for k in range(p):
+                gradient[k] = work[k]
+        for slot in range(plan.n_slots):
+            if integers(plan.slot_layers)[slot] == index or index == 0:
+                gradient[p + slot] = work[integers(plan.slot_parameters)[slot]]
+    for k in range(plan.n_sigmas):
+        gradient[n_structural + k] = work[p + k]
+    check = total
+    for k in range(n_structural + plan.n_sigmas):
+        check += gradient[k]
+    return total if math.isfinite(check) else -math.inf
+
+
+@kernel
+def evaluate(
+    first: int, stride: int, plan_address: int, segments: np.ndarray, subjects: np.ndarray,
+    x: np.ndarray, structural: bool, values: np.ndarray, gradients: np.ndarray,
+) -> None:  # fmt: skip
+    """Each row of ``x`` for the subject on the same row of ``subjects``."""
+    plan, size = record(plan_address, PLAN), x.shape[1]
+    work = np.empty(plan.work_size)
+    count = len(subjects)
+    for k in range(count * first // stride, count * (first + 1) // stride):
+        point, gradient = at(floats(x), k * size), at(floats(gradients), k * size)
+        values[k] = log_likelihood(
+            plan, subjects[k], point, floats(segments), structural, gradient, floats(work)
+        )
+    keep(work)
+
+
+@kernel
+def tabulate(
+    first: int, stride: int, plan_address: int, segments: np.ndarray, x: np.ndarray, layer: int,
+    table: np.ndarray, scores: np.ndarray, failures: np.ndarray,
+) -> None:  # fmt: skip
+    """For each observation: its channels as duals, and its log-likelihood with its derivatives.
+
+    ``x`` has a row for each subject.
+    """
+    plan, width = record(plan_address, PLAN), table.shape[2]
+    work = np.empty(plan.work_size)
+    for subject in range(first, len(x), stride):
+        point, start = at(floats(x), subject * x.shape[1]), integers(plan.starts)[subject]
+        channels = at(floats(table), start * plan.n_channels * width)
+        arguments = (plan.solver, subject, point, floats(segments), layer, channels, floats(work))
+        failures[subject] = call(plan.walk, arguments)
+        sigmas = at(point, plan.n_parameters + plan.n_slots)
+        for j in range(start, min(integers(plan.starts)[subject + 1], len(scores))):
+            row = at(floats(plan.observations), j * OBSERVATION_SIZE)
+            out = at(floats(scores), j * scores.shape[1])
+            channels = at(floats(table), j * plan.n_channels * width)
+            out[0] = call(plan.likelihood, (row, np.int64(1), channels, width, sigmas, at(out, 1)))
+    keep(work)

@@ -1,0 +1,179 @@
+"""A model's compiled code, joined to one study's records."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nlme_pymc.compiler.pointers import address
+from nlme_pymc.data.records import Data
+from nlme_pymc.dynamics.generation import compile_structure
+from nlme_pymc.dynamics.schedule import schedule
+from nlme_pymc.dynamics.solver import layout
+from nlme_pymc.dynamics.solver.subject import solver_functions
+from nlme_pymc.engine.densities import Case, compile_densities
+from nlme_pymc.engine.kernels import likelihood
+from nlme_pymc.engine.threads import Threads
+from nlme_pymc.model.model import Model
+from nlme_pymc.model.population import Population
+
+# Relative error of one integration step, for estimation and for numbers that users read.
+FITTING_TOLERANCE, REPORTING_TOLERANCE = 1e-6, 1e-9
+
+
+class Table(NamedTuple):
+    """By observation: the channels, and the log-likelihood. Each has a last axis with the value
+    and then its derivatives in ``x``. ``failures`` holds each subject's solver failure, or 0."""
+
+    channels: np.ndarray
+    scores: np.ndarray
+    failures: np.ndarray
+
+
+def observed_by(model: Model, data: Data) -> Data:
+    """``data`` with just the endpoints that ``model`` describes."""
+    if not isinstance(model, Model) or not isinstance(data, Data):
+        raise TypeError("Pass an nl.Model, then an nl.Data: nl.Data(frame) or nl.read_data(path).")
+    if len(model.observations) == len(data.endpoints) == 1 and not data.endpoints_are_named:
+        return data
+    common = [name for name in data.endpoints if name in model.observations]
+    if not common:
+        example = dict(zip(data.endpoints, [*model.observations, "other"], strict=False))
+        raise ValueError(
+            f"The model observes {', '.join(model.observations)}, but the data's endpoints are "
+            f"{', '.join(data.endpoints)}. Name them when reading, as in endpoints={example}, "
+            "or keep one with data.select(...)."
+        )
+    return data if len(common) == len(data.endpoints) else data.select(*common)
+
+
+class Study:
+    """Evaluates subjects. It serves every population that has the same slots and segments."""
+
+    def __init__(
+        self, population: Population, cores: int | None = 1, tolerance: float = FITTING_TOLERANCE
+    ) -> None:
+        self.model, self.data, self.threads = population.model, population.data, Threads(cores)
+        self.size, self.n_parameters = population.size, len(self.model.parameters)
+        self.n_structural = population.n_structural
+        rows, names = self.data.observations, list(self.model.observations)
+        self.subject = rows.subject.to_numpy()
+        self.starts = np.searchsorted(self.subject, np.arange(self.data.n_subjects + 1))
+        found = rows.endpoint.map({name: k for k, name in enumerate(names)})
+        self.endpoint = found.fillna(0).to_numpy(int)
+        self.slot_parameters = np.array([slot.parameter for slot in population.slots], dtype=int)
+        same = self.slot_parameters[:, None] == self.slot_parameters
+        self.slot_layers = np.tril(same).sum(axis=1)
+        self._plan = self._make_plan(population, tolerance)
+        self.values_plan = address(self._plan)
+
+    @cached_property
+    def plan(self) -> int:
+        """The plan's address, once it has the observation models too, which predictions skip."""
+        rows = self.data.observations
+        kinds, back = np.zeros(len(rows), int), np.zeros(len(rows))
+        for k, observation in enumerate(self.model.observations.values()):
+            own = np.flatnonzero(self.endpoint == k)
+            kinds[own] = observation.kinds(rows.iloc[own])
+            back[own[1:]] = np.diff(own) * (np.diff(self.subject[own]) == 0)
+        found, case = np.unique(
+            np.column_stack([self.endpoint, kinds]), axis=0, return_inverse=True
+        )
+        names = list(self.model.observations)
+        self._observations = np.column_stack([case, rows.dv, rows.limit, back])
+        self._plan["observations"] = address(self._observations)
+        cases = tuple(Case(names[k], int(kind)) for k, kind in found)
+        self._plan["likelihood"] = compile_densities(self.model, cases)
+        return self.values_plan
+
+    def evaluate(
+        self, x: np.ndarray, subjects: np.ndarray, segments: np.ndarray, *, structural: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Log-likelihoods and gradients at points of any shape; ``subjects`` broadcasts to it."""
+        points = np.ascontiguousarray(x).reshape(-1, self.size)
+        owners = np.array(np.broadcast_to(subjects, x.shape[:-1]), order="C").ravel()
+        values, gradients = np.empty(len(points)), np.zeros(points.shape)
+        arguments = (segments, owners, points, structural, values, gradients)
+        self.threads.run(likelihood.evaluate, self.plan, *arguments)
+        failed = ~np.isfinite(values)
+        values[failed], gradients[failed] = -np.inf, 0.0
+        return values.reshape(x.shape[:-1]), gradients.reshape(x.shape)
+
+    def tabulate(
+        self, x: np.ndarray, segments: np.ndarray, *, slopes: bool = True, scores: bool = False
+    ) -> Table:
+        """Every observation's channels, and its ``scores`` if asked, with one ``x`` a subject."""
+        p, n_slots, count = self.n_parameters, len(self.slot_layers), len(self.subject)
+        plan = self.plan if scores else self.values_plan
+        failures, x = np.zeros(len(x)), np.ascontiguousarray(x)
+        layers = []
+        for layer in range(self._plan["n_layers"][0]) if slopes else [likelihood.VALUES_ONLY]:
+            channels = np.full((count, len(self.model.trace.channels), 1 + p * slopes), np.nan)
+            totals = np.empty((count * scores, 1 + self.size - n_slots))
+            self.threads.run(
+                likelihood.tabulate, plan, segments, x, layer, channels, totals, failures
+            )
+            layers.append((channels, totals))
+        channels, totals = layers[0]
+        if slopes and n_slots:
+            slots = list(zip(self.slot_layers, 1 + self.slot_parameters, strict=True))
+            channels = np.dstack([channels, *(layers[j][0][..., k] for j, k in slots)])
+            by_slot = [layers[j][1][:, k] for j, k in slots]
+            totals = np.column_stack([totals[:, : 1 + p], *by_slot, totals[:, 1 + p :]])
+        return Table(channels, totals, failures.astype(int))
+
+    def by_subject(self, values: np.ndarray) -> np.ndarray:
+        """Sum over each subject's observations."""
+        return np.add.reduceat(values, self.starts[:-1], axis=0)
+
+    def _make_plan(self, population: Population, tolerance: float) -> np.ndarray:
+        graph = self.model.trace.structure
+        system, compiled = graph.system, compile_structure(graph)
+        self._events, self._event_starts = schedule(
+            system, self.data, population.segments.of_record
+        )
+        self._targets = np.array([target for target, _ in system.routes], dtype=int)
+        n_steady = np.add.reduceat(self._events["steady"], self._event_starts[:-1]).max()
+        walk, parts = solver_functions(compiled.shape, steady=bool(n_steady))
+        shared = {
+            "slot_layers": address(self.slot_layers),
+            "slot_parameters": address(self.slot_parameters),
+            "n_slots": len(self.slot_layers),
+            "n_channels": len(graph.outputs),
+        }
+        self._solver_plan = _record(
+            layout.PLAN,
+            **shared | parts | dict(compiled.functions),
+            events=address(self._events),
+            starts=address(self._event_starts),
+            targets=address(self._targets),
+            n_routes=len(self._targets),
+            n_coefficients=compiled.n_coefficients,
+            n_regressors=len(graph.regressors),
+            n_clocks=sum(state.tag.equation.is_clock for state in system.integrated),
+            tolerance=tolerance,
+        )
+        width = 1 + self.n_parameters
+        doses = np.diff(self._event_starts).max() + n_steady * (layout.MAX_OVERLAP + 1)
+        queue = 2 * len(self._targets) * doses + 1
+        table_size = np.diff(self.starts).max() * len(graph.outputs) * width
+        solver_size = layout.work_size(*compiled.shape[1:3], width, compiled.n_coefficients, queue)
+        return _record(
+            likelihood.PLAN,
+            **shared,
+            walk=walk,
+            solver=address(self._solver_plan),
+            starts=address(self.starts),
+            n_parameters=self.n_parameters,
+            n_sigmas=len(population.sigmas),
+            n_layers=1 + self.slot_layers.max(initial=0),
+            table_size=table_size,
+            work_size=self.size + table_size + solver_size,
+        )
+
+
+def _record(dtype: np.dtype, **fields: float) -> np.ndarray:
+    record = np.zeros(1, dtype)
+    for name, value in fields.items():
+        record[name] = value
+    return record

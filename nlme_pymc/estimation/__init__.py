@@ -1,0 +1,1 @@
+"""Maximum likelihood: SAEM, its finish by importance sampling, and what a fit reports."""

@@ -1,0 +1,89 @@
+"""Draws from each subject's conditional distribution, as ArviZ groups."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from nlme_pymc.engine.chains import Chains, complete
+from nlme_pymc.engine.kernels.nuts import STATISTICS
+from nlme_pymc.engine.study import Study
+from nlme_pymc.estimation.cloud import Proposal
+from nlme_pymc.model.population import Population, Prior
+
+_TUNING = ((30, 0.3), (60, 0.05))
+
+
+def individual_values(
+    population: Population, prior: Prior, positions: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Parameters and random effects by name, from random entries with the subject first.
+
+    A parameter's value leaves out what changes within a subject: time-varying covariates are at
+    their reference, and ``kappa_<name>`` has the occasions on its last axis.
+    """
+    x = complete(prior.means, population.random, positions)
+    eta = x - complete(prior.means, population.random[:0], positions[..., :0])
+    values, effects = {}, {}
+    for k, (name, parameter) in enumerate(population.model.parameters.items()):
+        values[name] = parameter.scale.natural(x[..., k])
+        if parameter.omega > 0:
+            effects[f"eta_{name}"] = eta[..., k]
+        if parameter.iov > 0:
+            own = [s.parameter == k and s.occasion is not None for s in population.slots]
+            effects[f"kappa_{name}"] = eta[..., len(population.typical) + np.flatnonzero(own)]
+    return values | effects
+
+
+def conditional_draws(
+    population: Population,
+    study: Study,
+    prior: Prior,
+    proposal: Proposal,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+) -> dict[str, xr.Dataset]:
+    """The ``posterior`` and ``sample_stats`` groups. The proposal's covariance is the metric."""
+    random, subjects = population.random, np.arange(len(prior.means))
+    if not len(random):
+        return {}
+    roots = np.linalg.cholesky(proposal.covariance)
+    noise = rng.standard_normal((len(subjects), chains, 16, len(random)))
+    tries = proposal.centre[:, None, None] + noise @ roots.mT[:, None]
+    x = complete(prior.means, random, tries)
+    values = study.evaluate(x, subjects[:, None, None], prior.segments, structural=False)[0]
+    # Dispersed, but not so far off a curved ridge that a chain could not return.
+    chosen = np.argmax(values > values.max(axis=2, keepdims=True) - 2 * len(random), axis=2)
+    starts = np.take_along_axis(tries, chosen[..., None, None], axis=2)[:, :, 0]
+    sampler = Chains(study, random, starts, rng)
+    for count, adaptation in (*_TUNING, (draws, 0.0)):
+        result = sampler.sample(
+            prior, roots, count, adaptation=adaptation, acceptance=0.9, max_depth=8
+        )
+
+    dims = ("subject", "chain", "draw", "occasion")
+    coords = {
+        "chain": range(chains),
+        "draw": range(draws),
+        "subject": population.data.subjects.to_numpy(),
+    }
+    constant = {name for name, p in population.model.parameters.items() if p.omega == 0}
+    posterior = {
+        name: (dims[: value.ndim], value)
+        for name, value in individual_values(population, prior, result.positions).items()
+        if name not in constant
+    }
+    kinds = {"diverging": bool, "failed_solves": bool, "n_steps": int}
+    statistics: dict[str, Any] = {
+        name: (dims[:3], result.statistics[..., k].astype(kinds.get(name, float)))
+        for k, name in enumerate(STATISTICS)
+    }
+    groups = {
+        "posterior": xr.Dataset(posterior, coords),
+        "sample_stats": xr.Dataset(statistics, coords),
+    }
+    groups["sample_stats"]["step_size"] = xr.DataArray(
+        sampler.steps, dims="subject"
+    ).broadcast_like(groups["sample_stats"]["lp"])
+    return {name: group.transpose("chain", "draw", ...) for name, group in groups.items()}

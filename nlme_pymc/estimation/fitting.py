@@ -1,0 +1,98 @@
+"""The calls that users make to estimate a model."""
+
+import warnings
+from typing import Any
+
+from nlme_pymc.data.records import Data
+from nlme_pymc.engine.study import Study, observed_by
+from nlme_pymc.estimation.maximisation import MAX_ITERATIONS, Estimator
+from nlme_pymc.estimation.progress import progress
+from nlme_pymc.estimation.result import Fit
+from nlme_pymc.estimation.solution import Seed, Stream, generator, whole_seed
+from nlme_pymc.model.model import Model
+from nlme_pymc.model.population import Population
+
+
+class ConvergenceWarning(UserWarning):
+    """A result that should not be relied on as it stands."""
+
+
+def check_counts(**counts: Any) -> None:
+    for name, value in counts.items():
+        if value is not None and (not hasattr(value, "__index__") or value < 1):
+            raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}.")
+
+
+def require_estimable(population: Population) -> None:
+    """Refuse free numbers about which the data say nothing at all."""
+    model, data = population.model, population.data
+    if len(model.observations) > 1 and (absent := set(model.observations) - set(data.endpoints)):
+        raise ValueError(
+            f"The data have no observations of {min(absent)!r}. Remove it from observations=, "
+            "or check the names in endpoints=."
+        )
+    for effect in population.effects + population.varying_effects:
+        constant = (effect.basis == effect.basis[:1]).all(axis=0)
+        if not len(effect.places) or (constant & population.free[effect.places]).any():
+            raise ValueError(
+                f"{effect.term.column} does not vary enough in these data for its effect on "
+                f"{list(model.parameters)[effect.parameter]} to be estimated. Remove it, or fix it."
+            )
+
+
+def fit(
+    model: Model,
+    data: Data,
+    *,
+    draws: int | None = None,
+    chains: int = 4,
+    max_iterations: int = MAX_ITERATIONS,
+    precision: int = 1,
+    cores: int | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Fit:
+    """Estimate a model by maximum likelihood: SAEM, finished by importance sampling.
+
+    Parameters
+    ----------
+    draws, chains
+        The conditional draws in ``fit.idata``: by default 4 chains of 250, or of 50 beyond 1,000
+        subjects. They are made when first asked for.
+    max_iterations
+        The budget for SAEM's exploration. That of the finish grows with it.
+    precision
+        A factor on the number of importance points; 4 at least halves the Monte Carlo error.
+    cores
+        Threads to use; all by default. The result for a seed is the same for any number.
+    """
+    check_counts(draws=draws, chains=chains, max_iterations=max_iterations, precision=precision)
+    population, seed = Population(model, observed_by(model, data)), whole_seed(random_seed)
+    require_estimable(population)
+    with progress("Fitting", progressbar) as report:
+        estimator = Estimator(population, Study(population, cores), seed, precision, report)
+        solution = estimator.estimate(generator(seed, Stream.SEARCH), max_iterations)
+    if solution.problem:
+        message = f"The fit did not converge: {solution.problem}. Try nl.fit(fit.model, data)."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return Fit(population.model, population.data, solution, draws, chains, cores)
+
+
+def evaluate(
+    model: Model,
+    data: Data,
+    *,
+    draws: int | None = None,
+    chains: int = 4,
+    precision: int = 1,
+    cores: int | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Fit:
+    """A fit at the model's own values, with nothing estimated. The options are those of `fit`."""
+    check_counts(draws=draws, chains=chains, precision=precision)
+    population, seed = Population(model, observed_by(model, data)), whole_seed(random_seed)
+    with progress("Evaluating", progressbar) as report:
+        estimator = Estimator(population, Study(population, cores), seed, precision, report)
+        solution = estimator.evaluate(generator(seed, Stream.SEARCH))
+    return Fit(population.model, population.data, solution, draws, chains, cores)

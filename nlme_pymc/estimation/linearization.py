@@ -1,0 +1,109 @@
+"""The normal model that results from expanding the predictions around the conditional modes.
+
+A subject's observations then have the covariance ``V = J Omega J' + G``. By Woodbury's identity
+everything needed of it comes from matrices of the size of Omega, however long the record is.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from nlme_pymc.engine.chains import complete
+from nlme_pymc.engine.study import Study
+from nlme_pymc.estimation.curvature import summed_form
+from nlme_pymc.model.observations import Error
+from nlme_pymc.model.population import Population
+
+
+def obstacle(population: Population) -> str:
+    """Why this model cannot be linearised; empty if it can."""
+    for endpoint, observation in population.model.observations.items():
+        if not (isinstance(observation, Error) and observation.is_normal):
+            return f"{endpoint!r} does not have a normal residual error"
+    return "some observations are censored" if population.data.observations.cens.any() else ""
+
+
+class Linearization:
+    """Per observation, on the scale on which its error is normal: ``residuals`` at the mode, their
+    ``variances``, and the ``jacobian`` in the structural entries of ``x``."""
+
+    def __init__(self, population: Population, study: Study, theta: np.ndarray, modes: np.ndarray):
+        if reason := obstacle(population):
+            raise ValueError(f"Linearisation does not apply: {reason}. Use 'importance'.")
+        self._population, self._study, self._theta = population, study, theta
+        self._prior = prior = population.prior(theta)
+        random, observed = population.random, study.data.observations.dv.to_numpy()
+        table = study.tabulate(complete(prior.means, random, modes), prior.segments).channels
+        self.residuals, self.variances, self._log_stretch = np.empty((3, len(observed)))
+        self.jacobian = np.empty((len(observed), population.n_structural))
+        self._variance_slopes = np.zeros((len(observed), len(population.sigmas)))
+        column = 0
+        for k, (endpoint, error) in enumerate(population.model.observations.items()):
+            assert isinstance(error, Error)
+            rows = study.endpoint == k
+            channel = table[:, study.model.trace.channels.index(error.arguments(endpoint)[0])][rows]
+            centre, stretch = error.normal_scale(channel[:, 0])
+            value, value_stretch = error.normal_scale(observed[rows])
+            self.residuals[rows], self._log_stretch[rows] = value - centre, np.log(value_stretch)
+            self.jacobian[rows] = channel[:, 1:] * stretch[:, None]
+            places = population.sigmas[column : column + len(error.sigmas)]
+            for j, step in enumerate(1e-20j * np.eye(len(places))):
+                sigmas = dict(zip(error.sigmas, np.exp(theta[places] + step), strict=True))
+                variance = error.spread(channel[:, 0], sigmas) ** 2
+                self.variances[rows] = variance.real
+                self._variance_slopes[rows, column + j] = variance.imag * 1e20
+            column += len(places)
+        self._eta = modes - prior.means[:, random]
+        self._weighted = self.jacobian / self.variances[:, None]
+        self._informed = study.by_subject(self._weighted[:, :, None] * self.jacobian[:, None])
+        self._precision = np.linalg.inv(prior.covariance)
+        self._conditional = np.linalg.inv(self._informed[:, random][:, :, random] + self._precision)
+
+    @cached_property
+    def population_residuals(self) -> np.ndarray:
+        """The observations less their mean under the linear model."""
+        slopes = self.jacobian[:, self._population.random]
+        return np.asarray(self.residuals + np.vecdot(slopes, self._eta[self._study.subject]))
+
+    @cached_property
+    def minus2ll_by_subject(self) -> np.ndarray:
+        residuals, study = self.population_residuals, self._study
+        pull = study.by_subject(self._weighted[:, self._population.random] * residuals[:, None])
+        terms = np.log(2 * np.pi * self.variances) + residuals**2 / self.variances
+        return np.asarray(
+            study.by_subject(terms - 2 * self._log_stretch)
+            - np.vecdot(pull, np.matvec(self._conditional, pull))
+            + np.linalg.slogdet(self._prior.covariance)[1]
+            - np.linalg.slogdet(self._conditional)[1]
+        )
+
+    @cached_property
+    def information(self) -> np.ndarray:
+        """The Fisher information in all of theta, with J and the error's argument held fixed."""
+        population, study = self._population, self._study
+        random, spread, sigmas = population.random, population.spread_places, population.sigmas
+        informed, conditional = self._informed, self._conditional
+        marginal = informed - informed[:, :, random] @ conditional @ informed[:, random]
+        design = population.design(self._theta)[:, : population.n_structural]
+        information = np.zeros((len(self._theta),) * 2)
+        means = np.ix_(population.mean_places, population.mean_places)
+        information[means] = summed_form(design, marginal, design)
+
+        changes = population.covariance.slopes(self._theta, spread)
+        scaled = marginal[:, random][:, None, :, random] @ changes
+        information[np.ix_(spread, spread)] = 0.5 * np.tensordot(
+            scaled, scaled, ([0, 2, 3], [0, 3, 2])
+        )
+
+        weighted, slopes = self._weighted[:, random], self._variance_slopes
+        projected = np.matvec(conditional[study.subject], weighted)
+        solved = projected @ self._precision
+        cross = 0.5 * np.tensordot(changes, np.einsum("js,ja,jb->abs", slopes, solved, solved))
+        information[np.ix_(spread, sigmas)], information[np.ix_(sigmas, spread)] = cross, cross.T
+
+        diagonal = (1 / self.variances - 2 * np.vecdot(weighted, projected)) / self.variances
+        loops = study.by_subject(np.einsum("js,ja,jb->jsab", slopes, projected, weighted))
+        information[np.ix_(sigmas, sigmas)] = 0.5 * (
+            (slopes.T * diagonal) @ slopes + np.tensordot(loops, loops, ([0, 2, 3], [0, 3, 2]))
+        )
+        return information

@@ -1,0 +1,163 @@
+"""From near the optimum onto it: draw a cloud, maximise on it, and repeat until nothing is gained."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nlme_pymc.engine.study import Study
+from nlme_pymc.estimation import saem
+from nlme_pymc.estimation.cloud import Cloud, Proposal, Weighted, draw_cloud
+from nlme_pymc.estimation.newton import Optimum, expand, maximise
+from nlme_pymc.estimation.solution import Solution, Stream, generator
+from nlme_pymc.model.population import Population, Prior
+
+MAX_ITERATIONS, MAX_ROUNDS = 500, 40
+_TOTAL_POINTS = 2**17
+_LEAST_EFFECTIVE_SIZE = 30
+
+
+def cloud_sizes(n_subjects: int, precision: int) -> tuple[int, int]:
+    """Points a subject: for a pilot that tunes the proposal, and for the result."""
+    usual = int(np.clip(2 ** np.round(np.log2(_TOTAL_POINTS / n_subjects)), 256, 4096))
+    return max(usual // 8, 128), usual * precision
+
+
+def moving_entries(population: Population, prior: Prior, proposal: Proposal) -> np.ndarray:
+    """The entries of ``x`` whose means weights alone cannot move: the shared ones, and those whose
+    variance, given the others, is so small that no subject's data can be heard over it."""
+    random, variances = population.random, 1 / np.diagonal(np.linalg.inv(prior.covariance))
+    remaining = np.mean(
+        1 / np.diagonal(np.linalg.inv(proposal.covariance), axis1=1, axis2=2), axis=0
+    )
+    narrow = np.sqrt(variances) < 0.2 * population.long_moves[random]
+    collapsed = random[narrow & (remaining > 0.9 * variances)]
+    return np.union1d(population.estimated_shared, np.intersect1d(collapsed, population.estimated))
+
+
+def _silent(message: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Every full cloud from one ``seed`` has the same standard points. Models that are estimated
+    with one seed therefore share most of their Monte Carlo error, and it cancels between them."""
+
+    population: Population
+    study: Study
+    seed: int
+    precision: int = 1
+    report: Callable[[str], None] = _silent
+
+    def estimate(
+        self,
+        rng: np.random.Generator,
+        max_iterations: int = MAX_ITERATIONS,
+        theta: np.ndarray | None = None,
+    ) -> Solution:
+        """SAEM from ``theta``, by default the model's values, and then the finish."""
+        theta = self.population.start if theta is None else theta
+        found = saem.explore(self.population, self.study, theta, rng, max_iterations, self.report)
+        rounds = max(2, MAX_ROUNDS * max_iterations // MAX_ITERATIONS)
+        solution = self.finish(found.history[-1], found.proposal, rng, rounds)
+        return replace(
+            solution,
+            history=np.concatenate([found.history, solution.history[1:]]),
+            failed_solves=solution.failed_solves + found.failed_solves,
+        )
+
+    def evaluate(self, rng: np.random.Generator) -> Solution:
+        """The same results at the model's own values."""
+        population, theta = self.population, self.population.start
+        prior = population.prior(theta)
+        proposal = saem.locate(self.study, population.random, prior, rng)
+        for _ in range(2):
+            proposal = self.cloud(prior, proposal, rng).weigh(prior).proposal
+        weighted = self.cloud(prior, proposal).weigh(prior, population.covariance.pairs)
+        optimum = Optimum(theta, weighted, expand(population, theta, weighted))
+        return self._solution(optimum, [theta], estimated=False, problem="")
+
+    def cloud(
+        self,
+        prior: Prior,
+        proposal: Proposal,
+        pilot: np.random.Generator | None = None,
+        thinning: int = 1,
+    ) -> Cloud:
+        """A full cloud or the first part of one, or a pilot's from the given generator."""
+        smallest, full = cloud_sizes(len(proposal.centre), self.precision)
+        size = smallest if pilot else max(full // thinning, 128)
+        moving = moving_entries(self.population, prior, proposal)
+        rng = pilot or generator(self.seed, Stream.POINTS)
+        return draw_cloud(self.study, self.population.random, prior, proposal, size, moving, rng)
+
+    def finish(
+        self,
+        theta: np.ndarray,
+        proposal: Proposal,
+        rng: np.random.Generator,
+        max_rounds: int = MAX_ROUNDS,
+        *,
+        near: bool = False,
+    ) -> Solution:
+        """Climb on pilots while that gains much (unless theta is ``near``), then on full clouds."""
+        reach, history, full_rounds = 1.0, [theta], 0
+        last: tuple[np.ndarray, Weighted] | None = None
+        for number in range(1, max_rounds + 1):
+            self.report(f"importance sampling, round {number}")
+            full, prior = near or number == max_rounds, self.population.prior(theta)
+            cloud = self.cloud(prior, proposal, None if full else rng)
+            start = cloud.weigh(prior, self.population.covariance.pairs)
+            if last is not None and _is_worse(start, last[1]) and number < max_rounds:
+                # The second-order continuation promised more than there was.
+                theta, proposal, reach, last = last[0], last[1].proposal, 0.4 * reach, None
+                continue
+            optimum = maximise(self.population, theta, start, reach)
+            last, theta, proposal = (theta, start), optimum.theta, optimum.weighted.proposal
+            history.append(theta)
+            gain, full_rounds = start.minus2ll - optimum.weighted.minus2ll, full_rounds + full
+            if full and _has_arrived(optimum, gain, patient=full_rounds < 3):
+                return self._solution(optimum, history, estimated=True, problem="")
+            near = gain < (6.0 if optimum.interior else 1.0) + 0.05 * len(theta)
+            reach = reach if optimum.interior else min(1.5 * reach, 1.0)
+        problem = f"-2LL still fell by {gain:.2g} in the last round"
+        return self._solution(optimum, history, estimated=True, problem=problem)
+
+    def _solution(self, optimum: Optimum, history: list[np.ndarray], **verdict: Any) -> Solution:
+        weighted, expansion = optimum.weighted, optimum.expansion
+        order = np.ix_(*[np.argsort(expansion.places)] * 2)
+        errors = weighted.feature_errors(self.population.covariance.pairs) @ expansion.loadings
+        return Solution(
+            optimum.theta,
+            *weighted.proposal[:2],
+            weighted.cloud.proposal.roughness,
+            weighted.log_likelihoods,
+            weighted.block_errors,
+            expansion.information[order],
+            expansion.complete[order],
+            np.tensordot(errors, errors, ([0, 1], [0, 1]))[order],
+            np.array(history),
+            rounds=len(history) - 1,
+            failed_solves=weighted.cloud.failed_solves,
+            seed=self.seed,
+            precision=self.precision,
+            **verdict,
+        )
+
+
+def _is_worse(new: Weighted, old: Weighted) -> bool:
+    noise = np.hypot(new.mc_error, old.mc_error) if new.minus2ll < np.inf else 0.0
+    return bool(new.minus2ll > old.minus2ll + 4 * noise + 0.05)
+
+
+def _has_arrived(optimum: Optimum, gain: float, *, patient: bool) -> bool:
+    """Whether another cloud, drawn at this optimum, would find nothing more."""
+    weighted = optimum.weighted
+    starved = weighted.effective_sizes < np.minimum(
+        _LEAST_EFFECTIVE_SIZE, weighted.cloud.counts / 8
+    )
+    if patient and starved.any():
+        return False
+    return gain < 0.1 or (optimum.interior and gain < 2 and abs(weighted.extents).sum() < 1)

@@ -1,0 +1,152 @@
+"""Maximise the likelihood that a cloud gives, without solving the model again."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from nlme_pymc.estimation.cloud import Weighted
+from nlme_pymc.estimation.curvature import positive, summed_form
+from nlme_pymc.model.population import Population
+
+_MAX_STEPS = 25
+# A step that promises less than this, in -2LL, is not taken.
+_NEGLIGIBLE = 1e-3
+# How far weights may degrade: the geometric mean of the effective sizes, against the start's.
+_LEAST_EFFICIENCY = 0.4
+
+
+class Expansion(NamedTuple):
+    """Derivatives in ``places`` of theta: each subject's score, the observed information
+    (Louis 1982), and the information that there would be if the random effects were known.
+    A point's score is its features times its subject's ``loadings``, plus a constant."""
+
+    places: np.ndarray
+    scores: np.ndarray
+    information: np.ndarray
+    complete: np.ndarray
+    loadings: np.ndarray
+
+
+class Optimum(NamedTuple):
+    """``interior`` if no step promises more; ``blocked`` if the cloud's reach ended the climb."""
+
+    theta: np.ndarray
+    weighted: Weighted
+    expansion: Expansion
+    interior: bool = True
+    blocked: bool = False
+
+
+def expand(population: Population, theta: np.ndarray, weighted: Weighted) -> Expansion:
+    cloud, covariance = weighted.cloud, population.covariance
+    size, n_subjects = len(cloud.random), len(weighted.first)
+    spread, (rows, columns) = population.spread_places, covariance.pairs.T
+    design, precision = population.design(theta), np.linalg.inv(weighted.prior.covariance)
+    of_moves = design[:, cloud.moving]
+    of_means = design[:, cloud.random] - cloud.slide @ of_moves
+    n_mean, end = design.shape[2], size + len(rows)
+    probes = theta + 1e-6 * np.eye(len(theta) + 1, len(theta))[[-1, *spread]]
+    changes = covariance.slopes(probes, spread)
+    of_covariance = changes[0]
+
+    loadings = np.zeros((n_subjects, weighted.first.shape[1], n_mean + len(spread)))
+    loadings[:, :size, :n_mean], loadings[:, end:, :n_mean] = of_means, of_moves
+    loadings[:, size:end, n_mean:] = (of_covariance[:, rows, columns] / (1 + (rows == columns))).T
+    scores = np.einsum("nf,nfk->nk", weighted.first, loadings)
+    scores[:, n_mean:] -= 0.5 * np.tensordot(of_covariance, precision)
+
+    u = weighted.first[:, :size]
+    products = u.T @ u + weighted.second[:, :size, :size].sum(axis=0)
+    scaled = precision @ of_covariance
+    in_means = summed_form(of_means, precision, of_means) + summed_form(
+        of_moves, cloud.bends, of_moves
+    )
+    in_spread = 0.5 * n_subjects * np.einsum("kij,lji->kl", scaled, scaled)
+    cross = np.tensordot(scaled, np.tensordot(u, of_means, axes=(0, 0)), axes=([2, 1], [0, 1]))
+    second_order = np.tensordot(
+        (changes[1:] - of_covariance) * 1e6, products - n_subjects * precision
+    )
+    observed = np.einsum("kij,lji->kl", scaled, products @ of_covariance) - in_spread
+    observed -= 0.5 * second_order
+    information = np.block([[in_means, cross.T], [cross, 0.5 * (observed + observed.T)]])
+    information -= summed_form(loadings, weighted.second, loadings)
+    places = np.concatenate([population.mean_places, spread])
+    return Expansion(places, scores, information, linalg.block_diag(in_means, in_spread), loadings)
+
+
+class _Steps:
+    """Newton steps, damped towards the EM direction until they fit a radius.
+
+    Lengths are in standard deviations of a typical subject's random effects.
+    """
+
+    def __init__(self, expansion: Expansion) -> None:
+        n_subjects = len(expansion.scores)
+        metric = positive(expansion.complete) / n_subjects
+        bends, self._axes = linalg.eigh(expansion.information / n_subjects, metric)
+        self._slopes = self._axes.T @ expansion.scores.mean(axis=0)
+        self._bends = np.maximum(abs(bends), 1e-4)
+        self._count = n_subjects
+
+    def within(self, radius: float) -> tuple[np.ndarray, float, float]:
+        """A step, its length, and the fall in -2LL that it promises."""
+        damping = np.concatenate([[0.0], np.geomspace(1e-4, 1e12, 160)])[:, None]
+        steps = self._slopes / (self._bends + damping)
+        lengths = np.linalg.norm(steps, axis=1)
+        best = min(int(np.sum(lengths > radius)), len(lengths) - 1)
+        step = steps[best]
+        promise = self._count * (2 * self._slopes - self._bends * step) @ step
+        return self._axes @ step, float(lengths[best]), float(promise)
+
+
+def maximise(
+    population: Population, theta: np.ndarray, start: Weighted, reach: float = 1.0
+) -> Optimum:
+    """The best point that a cloud can vouch for, from ``start``, its weighing at ``theta``.
+
+    ``reach`` scales how far the likelihood is continued in the moving entries.
+    """
+    if start.minus2ll == np.inf:
+        raise FloatingPointError("A subject has no importance point with a finite likelihood.")
+    best, expansion = start, expand(population, theta, start)
+    if not len(expansion.places):
+        return Optimum(theta, best, expansion)
+    steps, radius, blocked, interior = _Steps(expansion), 1.0, 0, False
+    for _ in range(_MAX_STEPS):
+        step, length, promise = steps.within(radius)
+        if promise < _NEGLIGIBLE:
+            interior = not blocked or steps.within(np.inf)[2] < 10 * _NEGLIGIBLE
+            break
+        trial = theta.copy()
+        trial[expansion.places] += step
+        weighted = _trusted(population, trial, start, reach)
+        if weighted is not None and weighted.minus2ll < best.minus2ll:
+            theta, best, radius = trial, weighted, radius if blocked else max(radius, 2 * length)
+            expansion = expand(population, theta, best)
+            steps = _Steps(expansion)
+            if blocked > 1:
+                break
+        else:
+            radius, blocked = 0.4 * length, blocked + (weighted is None)
+    left = steps.within(1.0)[2]
+    return Optimum(theta, best, expansion, interior, not interior and left > 0.2)
+
+
+def _trusted(
+    population: Population, theta: np.ndarray, start: Weighted, reach: float
+) -> Weighted | None:
+    """The cloud weighed at ``theta``, unless that is further than it can see."""
+    cloud, prior = start.cloud, population.prior(theta)
+    if not np.isfinite(prior.means).all() or not np.isfinite(prior.segments).all():
+        return None
+    sd = np.sqrt(np.diagonal(prior.covariance))
+    if len(sd) and not np.linalg.eigvalsh(prior.covariance / np.outer(sd, sd))[0] > 1e-9:
+        return None
+    moves = abs(prior.means[:, cloud.moving] - cloud.origin)
+    if (moves > reach * population.long_moves[cloud.moving]).any():
+        return None
+    weighted = cloud.weigh(prior, population.covariance.pairs)
+    efficiency = np.exp(np.log(weighted.effective_sizes / start.effective_sizes).mean())
+    near = efficiency > _LEAST_EFFICIENCY and abs(weighted.extents).mean() < 4 * reach**2
+    return weighted if near else None

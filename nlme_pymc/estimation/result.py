@@ -1,0 +1,206 @@
+"""A fit: the estimates, and everything that follows from them, computed when it is first asked for."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from nlme_pymc.data.records import Data
+from nlme_pymc.engine.study import Study
+from nlme_pymc.estimation.draws import conditional_draws, individual_values
+from nlme_pymc.estimation.likelihood import Likelihood, Method, check_method, summarise
+from nlme_pymc.estimation.linearization import Linearization, obstacle
+from nlme_pymc.estimation.modes import conditional_modes
+from nlme_pymc.estimation.solution import Solution, Stream, generator
+from nlme_pymc.estimation.uncertainty import Uncertainty, invert
+from nlme_pymc.model.model import Model
+from nlme_pymc.model.population import Population, Prior
+from nlme_pymc.model.tracing import name_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """The result of ``nl.fit`` or ``nl.evaluate``.
+
+    Attributes
+    ----------
+    start : Model
+        The model as it was given, with its terms' references and levels taken from the data.
+    data : Data
+    """
+
+    start: Model
+    data: Data
+    solution: Solution
+    draws: int | None = None
+    chains: int = 4
+    cores: int | None = None
+
+    @cached_property
+    def model(self) -> Model:
+        """The model, holding the estimates."""
+        return (
+            self.population.model_at(self.solution.theta) if self.solution.estimated else self.start
+        )
+
+    @property
+    def estimates(self) -> pd.Series:
+        """Every number of the model by flat name, fixed ones included."""
+        return pd.Series(self.model.values, name="estimate", dtype=float).rename_axis("parameter")
+
+    @property
+    def converged(self) -> bool | None:
+        """Whether the estimates are at a maximum of the likelihood; None if nothing was estimated."""
+        return not self.solution.problem if self.solution.estimated else None
+
+    @property
+    def random_seed(self) -> int:
+        return self.solution.seed
+
+    @property
+    def failed_solves(self) -> int:
+        """Proposals that were rejected because the equations could not be solved there."""
+        return self.solution.failed_solves
+
+    def likelihood(self, method: Method = "importance") -> Likelihood:
+        """-2LL, AIC, BIC and BICc, by ``"importance"`` sampling or by ``"linearization"``."""
+        check_method(method)
+        if method == "linearization":
+            return summarise(self.population, method, self.linearization.minus2ll_by_subject, 0.0)
+        error = float(np.linalg.norm(self.solution.block_errors))
+        return summarise(self.population, method, -2 * self.solution.log_likelihoods, error)
+
+    def uncertainty(self, method: Method | None = None) -> Uncertainty:
+        """Standard errors, intervals, the estimates' correlations and what is unidentified.
+
+        The default is ``"linearization"`` where it applies. ``"importance"`` gives the observed
+        information of the exact likelihood, for any outcome.
+        """
+        method = method or ("importance" if obstacle(self.population) else "linearization")
+        check_method(method)
+        information, best = self.solution.information, self.solution.complete_information
+        if method == "linearization":
+            free = self.population.free
+            information = best = self.linearization.information[np.ix_(free, free)]
+        inverse, lost = invert(information, np.diagonal(best), method)
+        return Uncertainty(method, self.population, self.solution.theta, inverse, lost)
+
+    @property
+    def standard_errors(self) -> pd.Series:
+        return self.uncertainty().standard_errors
+
+    @cached_property
+    def modes(self) -> pd.DataFrame:
+        """Each subject's most probable parameters and random effects: the EBEs."""
+        columns: dict[str, np.ndarray] = {}
+        for name, values in individual_values(
+            self.population, self.prior, self.mode_positions
+        ).items():
+            by_occasion = {f"{name}_{k + 1}": column for k, column in enumerate(values.T)}
+            columns |= by_occasion if values.ndim == 2 else {name: values}
+        return pd.DataFrame(columns, self.data.subjects)
+
+    @property
+    def shrinkage(self) -> pd.Series:
+        """``1 - sd(eta at the modes) / omega``, for each random effect."""
+        omegas = {name: p.omega for name, p in self.model.parameters.items() if p.omega > 0}
+        values = {name: 1 - self.modes[f"eta_{name}"].std() / omegas[name] for name in omegas}
+        return pd.Series(values, name="shrinkage", dtype=float)
+
+    def summary(self, *, ci_prob: float = 0.95, method: Method | None = None) -> pd.DataFrame:
+        """Estimates, standard errors, relative errors (%), intervals and shrinkage (%)."""
+        uncertainty, table = self.uncertainty(method), self.estimates.to_frame()
+        table["se"] = uncertainty.standard_errors
+        table["rse"] = 100 * table.se / table.estimate.abs()
+        table = table.join(uncertainty.intervals(ci_prob))
+        table["shrinkage"] = 100 * self.shrinkage.add_prefix("omega_")
+        notes = dict.fromkeys(self.model.fixed, "fixed")
+        notes |= dict.fromkeys(uncertainty.unidentified, "not identified")
+        return table.assign(note=[notes.get(name, "") for name in table.index])
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """The estimates at the start, after each SAEM iteration and after each finishing round."""
+        values = self.population.natural(self.solution.history)
+        return pd.DataFrame(values, columns=self.population.names).rename_axis("iteration")
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """Conditional draws given the estimates, in ``posterior``; the rest in other groups."""
+        count = self.draws or (250 if self.data.n_subjects <= 1000 else 50)
+        rng = generator(self.solution.seed, Stream.DRAWS)
+        groups = conditional_draws(
+            self.population, self.study, self.prior, self.solution.proposal, count, self.chains, rng
+        )
+        rows = self.data.observations
+        observed = rows[["dv", "time", "endpoint"]].assign(subject=self.data.subjects[rows.subject])
+        tables = {
+            "estimates": self.summary(),
+            "conditional_modes": self.modes,
+            "saem_history": self.history,
+            "observed_data": observed.reset_index(names="row").rename_axis("observation"),
+        }
+        return xr.DataTree.from_dict(groups | {name: as_dataset(t) for name, t in tables.items()})
+
+    @cached_property
+    def population(self) -> Population:
+        return Population(self.start, self.data)
+
+    @cached_property
+    def prior(self) -> Prior:
+        return self.population.prior(self.solution.theta)
+
+    @cached_property
+    def study(self) -> Study:
+        return Study(self.population, self.cores)
+
+    @cached_property
+    def mode_positions(self) -> np.ndarray:
+        random, proposal = self.population.random, self.solution.proposal
+        return conditional_modes(self.study, random, self.prior, proposal)
+
+    @cached_property
+    def linearization(self) -> Linearization:
+        return Linearization(self.population, self.study, self.solution.theta, self.mode_positions)
+
+    @property
+    def verdict(self) -> str:
+        if self.converged is None:
+            return "evaluated at the model's own values"
+        return "converged" if self.converged else f"NOT CONVERGED: {self.solution.problem}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The study holds addresses, which mean nothing in another process.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __repr__(self) -> str:
+        likelihood, table = self.likelihood(), self.summary()
+        formats = dict.fromkeys(["estimate", "se", "lower", "upper"], "{:.4g}".format)
+        formats |= dict.fromkeys(["rse", "shrinkage"], "{:.0f}%".format)
+        lines = [
+            f"{name_of(self.start.structure)} on {self.data.n_subjects} subjects and "
+            f"{self.data.n_observations} observations: {self.verdict}",
+            f"-2LL {likelihood.minus2ll:.2f} (Monte Carlo error {likelihood.mc_error:.2f}), "
+            f"AIC {likelihood.aic:.2f}, BIC {likelihood.bic:.2f}, BICc {likelihood.bicc:.2f}",
+            table.loc[:, (table != "").any()].to_string(
+                formatters=formats, na_rep="", index_names=False
+            ),
+            f"Standard errors and 95% intervals by {self.uncertainty().method}.",
+        ]
+        if changing := [c for c in self.start.regressors if self.data.varies(c)] + sorted(
+            self.population.segments.varying
+        ):
+            lines.append(f"Carried {self.data.carry} between rows: {', '.join(changing)}.")
+        if self.failed_solves:
+            lines.append(f"{self.failed_solves} proposals were rejected as unsolvable.")
+        return "\n".join(lines)
+
+
+def as_dataset(table: pd.DataFrame) -> xr.Dataset:
+    """A table with plain NumPy columns, which every netCDF engine can write."""
+    dim = str(table.index.name)
+    columns = {name: (dim, table[name].to_numpy()) for name in table}
+    return xr.Dataset(columns, {dim: table.index.to_numpy()})

@@ -1,0 +1,197 @@
+"""Stochastic approximation EM (Kuhn and Lavielle 2005), with NUTS for its simulation step.
+
+Its task is to find the right hill from a poor start. ``maximisation`` then climbs the last stretch.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nlme_pymc.engine.chains import Chains, complete, data_information, inverse_root, precisions
+from nlme_pymc.engine.kernels.nuts import STATISTICS
+from nlme_pymc.engine.study import Study
+from nlme_pymc.estimation.cloud import Proposal
+from nlme_pymc.estimation.curvature import curvature, positive, step_sizes, summed_form
+from nlme_pymc.estimation.start import starting_positions
+from nlme_pymc.model.population import Population, Prior
+
+BURN_IN, WINDOW, SMOOTHING = 5, 15, 20
+# While exploring, a variance keeps at least 90% of itself from one iteration to the next.
+_ANNEALING = 0.5 * math.log(0.9)
+# A variance this small against subjects' own precision would pin its mean, so it falls no further.
+_COLLAPSED = 0.05
+_DRAWS_PER_ITERATION = 50
+_LEAST_STARTING_OMEGA = 0.5
+
+
+class Exploration(NamedTuple):
+    """``history`` has theta for each iteration, of which the last ``SMOOTHING`` average."""
+
+    history: np.ndarray
+    proposal: Proposal
+    failed_solves: int
+
+
+class Simulator:
+    """The simulation step: chains whose metric follows the prior and the data as they move."""
+
+    def __init__(
+        self, study: Study, random: np.ndarray, prior: Prior, rng: np.random.Generator
+    ) -> None:
+        n_chains = math.ceil(_DRAWS_PER_ITERATION / len(prior.means))
+        start = starting_positions(study, random, prior, rng)
+        self.study, self.random, self.failed_solves, self._calls = study, random, 0, 0
+        self.chains = Chains(study, random, np.repeat(start[:, None], n_chains, axis=1), rng)
+        self.information = np.zeros((len(start), study.size, study.size))
+        self._kept: list[np.ndarray] = []
+        for _ in range(BURN_IN):
+            self.draw(prior)
+
+    def draw(self, prior: Prior, *, keep: bool = False) -> np.ndarray:
+        """One more draw from each chain: subjects by chains by random effects."""
+        if self._calls < WINDOW or self._calls % 3 == 0:
+            chain = self._calls % self.chains.positions.shape[1]
+            x = complete(prior.means, self.random, self.chains.positions[:, chain])
+            latest = data_information(self.study, x, prior.segments)
+            self.information += (1.0 if self._calls < BURN_IN else 0.3) * (
+                latest - self.information
+            )
+        self._calls += 1
+        if len(self.random):
+            draws = self.chains.sample(
+                prior, self._roots(prior), 1, adaptation=0.6, acceptance=0.75, max_depth=4
+            )
+            self.failed_solves += int(
+                draws.statistics[..., STATISTICS.index("failed_solves")].sum()
+            )
+        if keep:
+            self._kept.append(self.chains.positions)
+        return self.chains.positions
+
+    def proposal(self, prior: Prior) -> Proposal:
+        """The kept draws' moments, steadied by the metric."""
+        draws, roots = np.concatenate(self._kept, axis=1), self._roots(prior)
+        centre = draws.mean(axis=1)
+        deviations, weight = draws - centre[:, None], len(self.random) + 1
+        scatter = deviations.swapaxes(1, 2) @ deviations + weight * roots @ roots.swapaxes(1, 2)
+        return Proposal(centre, scatter / (draws.shape[1] + weight), np.ones(len(centre)))
+
+    def _roots(self, prior: Prior) -> np.ndarray:
+        return inverse_root(self.information[:, self.random][:, :, self.random] + precisions(prior))
+
+
+def _move_means(
+    population: Population, simulator: Simulator, theta: np.ndarray, prior: Prior, gain: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A Newton step on the complete log-likelihood, and that likelihood's curvature.
+
+    For the random entries this is generalised least squares, and exact. For the others it is
+    shortened until it helps.
+    """
+    random, shared, study = population.random, population.estimated_shared, simulator.study
+    design, precision = population.design(theta), precisions(prior)
+    residuals = simulator.chains.positions.mean(axis=1) - prior.means[:, random]
+    gradient = summed_form(design[:, random], precision, residuals[..., None])[:, 0]
+    hessian = summed_form(design[:, random], precision, design[:, random])
+    structural = bool((shared < population.n_structural).any())
+    x = complete(prior.means, random, simulator.chains.positions)
+    if len(shared):
+        sizes = step_sizes(simulator.information, prior.means)[shared]
+        steps = np.broadcast_to(
+            np.eye(study.size)[shared] * sizes[:, None], (len(x), len(shared), study.size)
+        )
+        values, slopes, bends = curvature(study, x, prior.segments, steps, structural=structural)
+        scaled = design[:, shared] / sizes[:, None]
+        gradient += np.tensordot(slopes, scaled, 2)
+        hessian += summed_form(scaled, bends, scaled)
+    hessian = positive(hessian)
+    step = np.zeros(len(theta))
+    step[population.mean_places] = gain * np.linalg.solve(hessian, gradient)
+    step[population.sigmas] = np.clip(step[population.sigmas], _ANNEALING, 0.5)
+    if structural or not population.is_linear:
+        shortened = population.mean_places[design[:, shared].any(axis=(0, 1))]
+        for _ in range(20):
+            moved = population.prior(theta + step)
+            if not np.isfinite(moved.means).all():
+                step *= 0.5
+                continue
+            x, subjects = complete(moved.means, random, x[..., random]), np.arange(len(x))[:, None]
+            after = study.evaluate(x, subjects, moved.segments, structural=False)[0]
+            if not structural or after.sum() >= values.sum():
+                break
+            step[shortened] *= 0.4
+        else:
+            step[:] = 0.0
+    return theta + step, np.diagonal(hessian)
+
+
+def _iterate(
+    population: Population, simulator: Simulator, theta: np.ndarray, gain: float, keep: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The next theta, and the change in each entry that moves a subject by a standard deviation."""
+    prior, covariance = population.prior(theta), population.covariance
+    draws = simulator.draw(prior, keep=keep)
+    new, units = theta, np.full(len(theta), 0.7)
+    if len(population.mean_places):
+        new, bends = _move_means(population, simulator, theta, prior, gain)
+        units[population.mean_places] = np.sqrt(len(draws) / bends)
+    if len(population.spread_places):
+        eta = draws - population.prior(new).means[:, None, population.random]
+        scatter = np.tensordot(eta, eta, axes=([0, 1], [0, 1])) / (eta.shape[0] * eta.shape[1])
+        scatter = prior.covariance + gain * (scatter - prior.covariance)
+        # Annealing adds variance and no covariance, which keeps a block from collapsing too.
+        variances = np.diagonal(scatter)
+        informed = np.diagonal(simulator.information.mean(axis=0))[population.random]
+        before = np.diagonal(prior.covariance)
+        floor = before * np.where(before * informed < _COLLAPSED, 1.0, math.exp(2 * _ANNEALING))
+        scatter = scatter + np.diag(np.maximum(floor - variances, 0.0))
+        new = covariance.nearest(new, scatter, population.free)
+    return new, units
+
+
+def _widened(population: Population, theta: np.ndarray) -> np.ndarray:
+    """The start, with room for subjects to find their own values before the means settle."""
+    theta = theta.copy()
+    for name, parameter in population.model.parameters.items():
+        if parameter.omega > 0 and f"omega_{name}" not in population.model.fixed:
+            unit = abs(parameter.typical) if parameter.scale.family == "normal" else 1.0
+            place = population.places([f"omega_{name}"])
+            theta[place] = np.log(np.maximum(np.exp(theta[place]), _LEAST_STARTING_OMEGA * unit))
+    return theta
+
+
+def explore(
+    population: Population,
+    study: Study,
+    theta: np.ndarray,
+    rng: np.random.Generator,
+    max_iterations: int,
+    report: Callable[[str], None],
+) -> Exploration:
+    """Anneal and iterate until the estimates stop drifting, then average."""
+    history = [_widened(population, theta)]
+    simulator = Simulator(study, population.random, population.prior(history[0]), rng)
+    n_draws = simulator.chains.positions[..., :1].size or len(simulator.information)
+    for iteration in range(1, max_iterations + 1):
+        theta, units = _iterate(population, simulator, history[-1], 1.0, keep=False)
+        history.append(theta)
+        report(f"SAEM iteration {iteration}")
+        if iteration >= 3 * WINDOW and iteration % 5 == 0:
+            earlier, later = np.reshape(history[-2 * WINDOW :], (2, WINDOW, -1)).mean(axis=1)
+            if (abs(later - earlier) < units * (0.15 + 3 / math.sqrt(n_draws))).all():
+                break
+    for k in range(SMOOTHING):
+        history.append(_iterate(population, simulator, history[-1], (k + 1) ** -0.7, keep=True)[0])
+        report("SAEM smoothing")
+    proposal = simulator.proposal(population.prior(history[-1]))
+    return Exploration(np.array(history), proposal, simulator.failed_solves)
+
+
+def locate(study: Study, random: np.ndarray, prior: Prior, rng: np.random.Generator) -> Proposal:
+    """Find every subject's conditional distribution under a prior that does not move."""
+    simulator = Simulator(study, random, prior, rng)
+    for k in range(WINDOW + 2 * SMOOTHING):
+        simulator.draw(prior, keep=k >= WINDOW)
+    return simulator.proposal(prior)

@@ -1,0 +1,1 @@
+"""The statistical model: parameters, covariate terms, observation models."""

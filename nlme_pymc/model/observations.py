@@ -1,0 +1,190 @@
+"""Observation models: from a structure's outputs to the distribution of what is measured."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from nlme_pymc.compiler.source import Tensor
+from nlme_pymc.model.parameters import number
+
+type Values = Mapping[str, Any]
+
+EXACT, BELOW, ABOVE, BETWEEN = range(4)
+
+
+class Row(NamedTuple):
+    """An observation: DV, LIMIT, its arguments, and theirs at the endpoint's previous row, or 0."""
+
+    value: Tensor
+    limit: Tensor
+    inputs: list[Tensor]
+    previous: list[Tensor]
+
+
+@dataclass(frozen=True)
+class Observation(ABC):
+    """``sigmas`` are the model's own positive parameters, named ``sigma_<key>_<endpoint>``."""
+
+    sigmas: Mapping[str, float] = field(default_factory=dict, kw_only=True)
+
+    def __post_init__(self) -> None:
+        checked = {key: number(value, key) for key, value in self.sigmas.items()}
+        object.__setattr__(self, "sigmas", checked)
+        for key, value in checked.items():
+            if value <= 0:
+                raise ValueError(f"{key} must be positive, not {value:g}. For none, leave it out.")
+
+    @abstractmethod
+    def arguments(self, endpoint: str) -> tuple[str, ...]:
+        """The outputs, parameters and regressors that it reads."""
+
+    @abstractmethod
+    def distribution(self, inputs: list[Tensor], sigmas: Values) -> Tensor:
+        """An unnamed PyMC distribution. It gives both the likelihood and the simulator."""
+
+    @abstractmethod
+    def describe(self, endpoint: str) -> str: ...
+
+    def kinds(self, rows: pd.DataFrame) -> np.ndarray:
+        """Which of the log-likelihood's formulas each observed record needs."""
+        side, bounded = rows.cens.to_numpy(), rows.limit.notna().to_numpy()
+        return np.select([side == 0, bounded, side == 1], [EXACT, BETWEEN, BELOW], ABOVE)
+
+    def log_likelihood(self, kind: int, row: Row, sigmas: Values) -> Tensor:
+        distribution = self.distribution(row.inputs, sigmas)
+        if kind == EXACT:
+            return pm.logp(distribution, row.value.astype(distribution.dtype))
+        if kind != BETWEEN:
+            return (pm.logcdf if kind == BELOW else pm.logccdf)(distribution, row.value)
+        low, high = pt.minimum(row.value, row.limit), pt.maximum(row.value, row.limit)
+        below = [pm.logcdf(distribution, end) for end in (high, low)]
+        above = [pm.logccdf(distribution, end) for end in (low, high)]
+        # Subtract in whichever tail the interval lies, where the probabilities have their digits.
+        larger, smaller = (pt.switch(below[0] < above[0], *pair) for pair in zip(below, above))
+        return larger + pt.log1mexp(smaller - larger)
+
+    def flat_names(self, endpoint: str) -> dict[str, str]:
+        return {key: f"sigma_{key}_{endpoint}" for key in self.sigmas}
+
+    def updated(self, endpoint: str, values: Mapping[str, float]) -> Self:
+        names = self.flat_names(endpoint)
+        return replace(self, sigmas={k: values.get(names[k], v) for k, v in self.sigmas.items()})
+
+
+@dataclass(frozen=True)
+class Error(Observation):
+    """A measurement that scatters around one output."""
+
+    form: Literal["squares", "sum"] = "squares"
+    output: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.form not in ("squares", "sum"):
+            raise ValueError(f"form must be 'squares' or 'sum', not {self.form!r}.")
+        if not {"add", "prop"} & set(self.sigmas):
+            raise ValueError("Give a starting value for add=, prop= or both.")
+
+    def arguments(self, endpoint: str) -> tuple[str, ...]:
+        return (self.output or endpoint,)
+
+    @property
+    def is_normal(self) -> bool:
+        return True
+
+    def normal_scale(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """``values`` on the scale on which the error adds to them, and that scale's slope."""
+        return values, np.ones_like(values)
+
+    def spread(self, prediction: Any, sigmas: Values) -> Any:
+        """The standard deviation, on tensors or on arrays."""
+        if "prop" not in sigmas:
+            return sigmas["add"]
+        proportional = sigmas["prop"] * abs(prediction)
+        if "add" not in sigmas:
+            return proportional
+        if self.form == "sum":
+            return sigmas["add"] + proportional
+        return np.sqrt(sigmas["add"] ** 2 + proportional**2)
+
+    def distribution(self, inputs: list[Tensor], sigmas: Values) -> Tensor:
+        return pm.Normal.dist(inputs[0], self.spread(inputs[0], sigmas))
+
+    def _describe_spread(self, endpoint: str) -> str:
+        names, (output,) = self.flat_names(endpoint), self.arguments(endpoint)
+        parts = [names[k] + f" * {output}" * (k == "prop") for k in ("add", "prop") if k in names]
+        if len(parts) == 2 and self.form == "squares":
+            return f"sqrt({parts[0]}^2 + ({parts[1]})^2)"
+        return " + ".join(parts)
+
+    def describe(self, endpoint: str) -> str:
+        return f"Normal({self.arguments(endpoint)[0]}, {self._describe_spread(endpoint)})"
+
+
+@dataclass(frozen=True)
+class Custom(Observation):
+    """A user's function, whose arguments bind by name."""
+
+    function: Callable[..., Tensor]
+    names: tuple[str, ...]
+
+    def arguments(self, endpoint: str) -> tuple[str, ...]:
+        return self.names
+
+    def distribution(self, inputs: list[Tensor], sigmas: Values) -> Tensor:
+        distribution = self.function(**dict(zip(self.names, inputs, strict=True)))
+        if getattr(distribution, "owner", None) is None:
+            raise TypeError(
+                f"An observation model returned {distribution!r}. It must return a PyMC "
+                "distribution made with .dist, as in pm.Poisson.dist(rate)."
+            )
+        return distribution
+
+    def describe(self, endpoint: str) -> str:
+        name = getattr(self.function, "__name__", "function").strip("<>")
+        return f"{name}({', '.join(self.names)})"
+
+
+def error(
+    *,
+    add: float | None = None,
+    prop: float | None = None,
+    form: Literal["squares", "sum"] = "squares",
+    output: str | None = None,
+) -> Observation:
+    """Normal residual error, additive, proportional or both.
+
+    Parameters
+    ----------
+    add, prop
+        Starting values of the standard deviations.
+    form
+        How both combine: ``sqrt(add**2 + (prop * f)**2)``, or with ``"sum"``, ``add + prop * f``.
+    output
+        The structure's output ``f``, if it does not have the endpoint's name.
+    """
+    return Error(form, output, sigmas=given_sigmas(add=add, prop=prop))
+
+
+def given_sigmas(**sigmas: float | None) -> dict[str, float]:
+    return {key: value for key, value in sigmas.items() if value is not None and value != 0}
+
+
+def as_observation(endpoint: str, declared: Any, available: Values) -> Observation:
+    if isinstance(declared, Observation):
+        return declared
+    if not callable(declared):
+        raise TypeError(
+            f"The observation model of {endpoint!r} is {declared!r}. Use nl.error(...), or a "
+            "function that returns a PyMC distribution, as in lambda rate: pm.Poisson.dist(rate)."
+        )
+    arguments = inspect.signature(declared).parameters.values()
+    names = tuple(a.name for a in arguments if a.name in available or a.default is a.empty)
+    return Custom(declared, names)

@@ -1,0 +1,148 @@
+"""Individual parameters, each normal on its own transformed scale."""
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Literal, Self
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from scipy import special
+
+
+class Fixed(float):
+    """A number that is not estimated."""
+
+    def __repr__(self) -> str:
+        return f"fixed({float(self)!r})"
+
+
+def fixed(value: float) -> Fixed:
+    """Freeze a number: a typical value, an omega, a coefficient or a residual error."""
+    return Fixed(number(value, "A fixed value"))
+
+
+def number(value: Any, what: str) -> float:
+    """A finite float that remembers whether it is fixed."""
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(f"{what} must be a finite number, not {value!r}.")
+    return value if isinstance(value, Fixed) else float(value)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The transformation ``h`` that makes a parameter normal, and the range that it maps from."""
+
+    family: Literal["normal", "lognormal", "logitnormal", "probitnormal"]
+    lower: float = -math.inf
+    upper: float = math.inf
+
+    def natural(self, phi: Any) -> Any:
+        """The inverse of ``h``, on tensors or on arrays."""
+        symbolic = isinstance(phi, Variable)
+        if self.family == "normal":
+            return phi
+        if self.family == "lognormal":
+            return np.exp(phi)
+        if self.family == "logitnormal":
+            share = (pt.sigmoid if symbolic else special.expit)(phi)
+        else:
+            share = 0.5 * (pt.erfc if symbolic else special.erfc)(-phi / np.sqrt(2.0))
+        return self.lower + (self.upper - self.lower) * share
+
+    def transformed(self, value: Any) -> Any:
+        if self.family == "normal":
+            return value
+        if self.family == "lognormal":
+            return np.log(value)
+        share = (value - self.lower) / (self.upper - self.lower)
+        if self.family == "logitnormal":
+            return np.log(share) - np.log1p(-share)
+        erfcinv = pt.erfcinv if isinstance(value, Variable) else special.erfcinv
+        return -np.sqrt(2.0) * erfcinv(2 * share)
+
+    def describe(self, name: str) -> str:
+        function = self.family.removesuffix("normal")
+        if function in ("logit", "probit") and (self.lower, self.upper) != (0, 1):
+            return f"{function}({name}; {self.lower:g}, {self.upper:g})"
+        return f"{function}({name})" if function else name
+
+
+LOG = Scale("lognormal", 0.0)
+IDENTITY = Scale("normal")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """``h(psi) = h(typical) + covariate effects + eta + kappa``.
+
+    ``omega`` is the standard deviation of ``eta``, between subjects, and ``iov`` that of ``kappa``,
+    between one subject's occasions. Either may be 0.
+    """
+
+    scale: Scale
+    typical: float
+    omega: float
+    iov: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("typical", "omega", "iov"):
+            object.__setattr__(self, name, number(getattr(self, name), f"A parameter's {name}"))
+        if not self.scale.lower < self.typical < self.scale.upper:
+            raise ValueError(
+                f"A {self.scale.family} parameter lies between {self.scale.lower:g} and "
+                f"{self.scale.upper:g}, ends excluded, so it cannot be {self.typical:g}."
+            )
+        if min(self.omega, self.iov) < 0:
+            raise ValueError("omega and iov are standard deviations: give 0 or more.")
+
+    @staticmethod
+    def flat_names(name: str) -> dict[str, str]:
+        """The flat name of each field, for the parameter called ``name``."""
+        return {"typical": f"{name}_pop", "omega": f"omega_{name}", "iov": f"iov_{name}"}
+
+    def updated(self, name: str, values: dict[str, float]) -> Self:
+        changes: Any = {
+            f: values[flat] for f, flat in self.flat_names(name).items() if flat in values
+        }
+        return replace(self, **changes) if changes else self
+
+
+def lognormal(typical: float, *, omega: float = 1.0, iov: float = 0.0) -> Parameter:
+    """A positive parameter whose logarithm is normal, with standard deviation ``omega``."""
+    return Parameter(LOG, typical, omega, iov)
+
+
+def normal(typical: float, *, omega: float | None = None, iov: float = 0.0) -> Parameter:
+    """A normal parameter. ``omega`` defaults to the size of ``typical``, or to 1 if that is 0."""
+    if omega is None:
+        omega = abs(number(typical, "A parameter's typical")) or 1.0
+    return Parameter(IDENTITY, typical, omega, iov)
+
+
+def logitnormal(
+    typical: float, *, omega: float = 1.0, iov: float = 0.0, lower: float = 0.0, upper: float = 1.0
+) -> Parameter:
+    """A parameter between ``lower`` and ``upper`` whose logit is normal."""
+    scale = Scale("logitnormal", number(lower, "lower"), number(upper, "upper"))
+    return Parameter(scale, typical, omega, iov)
+
+
+def probitnormal(
+    typical: float, *, omega: float = 1.0, iov: float = 0.0, lower: float = 0.0, upper: float = 1.0
+) -> Parameter:
+    """A parameter between ``lower`` and ``upper`` whose probit is normal."""
+    scale = Scale("probitnormal", number(lower, "lower"), number(upper, "upper"))
+    return Parameter(scale, typical, omega, iov)
+
+
+def as_parameter(name: str, declared: Any) -> Parameter:
+    if isinstance(declared, Fixed):
+        return Parameter(LOG if declared > 0 else IDENTITY, declared, 0.0)
+    if not isinstance(declared, Parameter):
+        raise TypeError(
+            f"Parameter {name!r} is {declared!r}. Declare it with nl.lognormal, nl.normal, "
+            "nl.logitnormal or nl.probitnormal, or freeze it with nl.fixed."
+        )
+    return declared

@@ -1,0 +1,231 @@
+"""The population distribution: from one vector ``theta`` to every subject's mean and covariance.
+
+``theta`` holds all the model's numbers, fixed ones too, on unconstrained scales. A subject is a
+vector ``x``: its parameters on their transformed scales, then its *slots* (effects that act on some
+of its records only), then the logarithms of the residual errors. Some entries of ``x`` are random;
+the others equal their mean.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nlme_pymc.data.records import Data
+from nlme_pymc.model.covariance import Block, Covariance
+from nlme_pymc.model.model import Model
+from nlme_pymc.model.parameters import IDENTITY, LOG, Scale
+from nlme_pymc.model.segments import Segments
+from nlme_pymc.model.terms import Term
+
+
+class Effect(NamedTuple):
+    """A term on one parameter. ``basis`` has a row for each subject, or each segment."""
+
+    parameter: int
+    term: Term
+    places: np.ndarray
+    basis: np.ndarray
+
+    def value(self, theta: Any) -> Any:
+        return self.term.effect(self.basis, theta[self.places])
+
+    def slopes(self, theta: np.ndarray) -> np.ndarray:
+        """The derivatives in the coefficients, by complex step."""
+        steps = theta[self.places][:, None] + 1e-20j * np.eye(len(self.places))
+        return np.asarray(self.term.effect(self.basis, steps).imag * 1e20)
+
+
+class Slot(NamedTuple):
+    """An occasion's effect, or a coefficient of a time-varying covariate, at ``place`` in theta."""
+
+    parameter: int
+    place: int
+    occasion: int | None
+
+
+class Prior(NamedTuple):
+    """Subjects' means over all of ``x``, the random entries' covariance, and the segment table."""
+
+    means: np.ndarray
+    covariance: np.ndarray
+    segments: np.ndarray
+
+
+class Population:
+    """A model laid over a study's covariates."""
+
+    def __init__(self, model: Model, data: Data) -> None:
+        self.model, self.data = model.resolve(data), data
+        self.n_subjects = data.n_subjects
+        values, frozen = self.model.values, self.model.fixed
+        self.names = list(values)
+        self.free = np.array([name not in frozen for name in self.names])
+        self._place = {name: k for k, name in enumerate(self.names)}
+        self.segments = Segments(self.model, data)
+        self.typical = self.places([f"{name}_pop" for name in model.parameters])
+        self.sigmas = self.places(
+            [flat for key, o in model.observations.items() for flat in o.flat_names(key).values()]
+        )
+        self.effects = list(self._effects(varying=False))
+        self.varying_effects = list(self._effects(varying=True))
+        self.slots = [Slot(e.parameter, k, None) for e in self.varying_effects for k in e.places]
+        self.slots += [
+            Slot(k, self._place[f"iov_{name}"], occasion)
+            for k, (name, parameter) in enumerate(model.parameters.items())
+            for occasion in range(self.segments.n_occasions * (parameter.iov > 0))
+        ]
+        self.n_structural = len(self.typical) + len(self.slots)
+        self.size = self.n_structural + len(self.sigmas)
+        self.random, self.covariance = self._random_effects()
+        self.shared = np.setdiff1d(np.arange(self.size), self.random)
+        self.is_linear = all(e.term.is_linear for e in self.effects + self.varying_effects)
+        self.start = self.unconstrained(values)
+
+    def places(self, names: list[str]) -> np.ndarray:
+        return np.array([self._place[name] for name in names], dtype=int)
+
+    @cached_property
+    def scales(self) -> list[Scale]:
+        """The scale of each entry of theta, correlations aside."""
+        scales = dict(zip(self.typical, (p.scale for p in self.model.parameters.values())))
+        scales |= dict.fromkeys([*self.sigmas, *self.covariance.log_sd], LOG)
+        return [scales.get(k, IDENTITY) for k in range(len(self.names))]
+
+    def natural(self, theta: np.ndarray) -> np.ndarray:
+        """The values as users read them, over any leading axes."""
+        values = np.stack([s.natural(theta[..., k]) for k, s in enumerate(self.scales)], axis=-1)
+        for block in self.covariance.blocks:
+            below = np.tril_indices(len(block.dimensions), -1)
+            values[..., block.places] = block.correlation(theta)[(..., *below)]
+        return values
+
+    def unconstrained(self, values: dict[str, float]) -> np.ndarray:
+        natural = np.array([values[name] for name in self.names], dtype=float)
+        theta = np.array([scale.transformed(v) for scale, v in zip(self.scales, natural)])
+        for block in self.covariance.blocks:
+            lower = np.zeros((len(block.dimensions),) * 2)
+            lower[np.tril_indices(len(lower), -1)] = natural[block.places]
+            correlation = lower + lower.T + np.eye(len(lower))
+            if np.linalg.eigvalsh(correlation)[0] <= 0:
+                names = ", ".join(self.names[k] for k in block.places)
+                raise ValueError(f"{names} do not form a correlation matrix. Move them towards 0.")
+            theta[block.places] = block.unconstrained(correlation)
+        return theta
+
+    def borrow(self, other: "Population", theta: np.ndarray) -> np.ndarray:
+        """theta for this model from a relative's, which differs in its coefficients only."""
+        known = dict(zip(other.names, theta, strict=True))
+        return np.array([known.get(name, 0.0) for name in self.names])
+
+    def model_at(self, theta: np.ndarray) -> Model:
+        values = zip(self.names, self.natural(theta).tolist(), self.free, strict=True)
+        return self.model.with_values(**{name: value for name, value, free in values if free})
+
+    def mean_columns(self, theta: Any) -> list[Any]:
+        """The mean of each entry of ``x``, for all subjects or for each; on tensors or arrays."""
+        columns = [theta[k] for k in self.typical]
+        for effect in self.effects:
+            columns[effect.parameter] = columns[effect.parameter] + effect.value(theta)
+        columns += [theta[slot.place] * float(slot.occasion is None) for slot in self.slots]
+        return columns + [theta[k] for k in self.sigmas]
+
+    def prior(self, theta: np.ndarray) -> Prior:
+        means = np.empty((self.n_subjects, self.size))
+        with np.errstate(all="ignore"):
+            for k, column in enumerate(self.mean_columns(theta)):
+                means[:, k] = column
+            table = self._first_table if self.is_linear else self._segment_table(theta)
+        return Prior(means, self.covariance.matrix(theta), table)
+
+    @cached_property
+    def mean_places(self) -> np.ndarray:
+        """The free entries of theta that move the means."""
+        return np.setdiff1d(np.flatnonzero(self.free), self.covariance.places)
+
+    @cached_property
+    def spread_places(self) -> np.ndarray:
+        """The free entries of theta that move the covariance."""
+        return np.intersect1d(np.flatnonzero(self.free), self.covariance.places)
+
+    def design(self, theta: np.ndarray) -> np.ndarray:
+        """The means' derivatives: subjects by entries of ``x`` by ``mean_places``."""
+        return self._first_design if self.is_linear else self._design(theta)
+
+    @cached_property
+    def estimated(self) -> np.ndarray:
+        """The entries of ``x`` whose mean a free number moves."""
+        return np.flatnonzero(self._first_design.any(axis=(0, 2)))
+
+    @cached_property
+    def estimated_shared(self) -> np.ndarray:
+        return np.intersect1d(self.estimated, self.shared)
+
+    @cached_property
+    def long_moves(self) -> np.ndarray:
+        """For each entry of ``x``, a change that is large whatever the data say."""
+        parameters = self.model.parameters.values()
+        unitless = [np.inf if p.scale.family == "normal" else 0.7 for p in parameters]
+        weights = abs(self._first_table[:, self._first_table.shape[1] - len(self.slots) :]).max(
+            axis=0
+        )
+        slots = [unitless[s.parameter] / max(w, 1e-300) for s, w in zip(self.slots, weights)]
+        return np.array([*unitless, *slots, *[0.7] * len(self.sigmas)])
+
+    @cached_property
+    def _first_design(self) -> np.ndarray:
+        return self._design(self.start)
+
+    @cached_property
+    def _first_table(self) -> np.ndarray:
+        return self._segment_table(self.start)
+
+    def _design(self, theta: np.ndarray) -> np.ndarray:
+        design = np.zeros((self.n_subjects, self.size, len(theta)))
+        for k, place in enumerate([*self.typical, *(s.place for s in self.slots), *self.sigmas]):
+            design[:, k, place] = 1.0
+        for effect in self.effects:
+            design[:, effect.parameter, effect.places] += effect.slopes(theta)
+        return np.ascontiguousarray(design[:, :, self.mean_places])
+
+    def _segment_table(self, theta: np.ndarray) -> np.ndarray:
+        """Regressors; then offsets and slots' weights, from the effects' tangents at theta."""
+        offsets, weights = np.zeros((self.segments.count, len(self.typical))), []
+        for effect in self.varying_effects:
+            weights.append(effect.slopes(theta))
+            offsets[:, effect.parameter] += effect.value(theta) - weights[-1] @ theta[effect.places]
+        occasions = [
+            self.segments.occasion == s.occasion for s in self.slots if s.occasion is not None
+        ]
+        return np.ascontiguousarray(
+            np.column_stack([self.segments.regressors, offsets, *weights, *occasions])
+        )
+
+    def _effects(self, *, varying: bool) -> Iterator[Effect]:
+        rows = self.segments.first_records if varying else self.data.first_records
+        for k, name in enumerate(self.model.parameters):
+            for term in self.model.effects.get(name, ()):
+                if (term.column in self.segments.varying) == varying:
+                    places = self.places(term.coefficient_names(name))
+                    yield Effect(k, term, places, term.complete_basis(self.data)[rows])
+
+    def _random_effects(self) -> tuple[np.ndarray, Covariance]:
+        parameters = self.model.parameters
+        between = [name for name, parameter in parameters.items() if parameter.omega > 0]
+        within = {
+            len(parameters) + k: s for k, s in enumerate(self.slots) if s.occasion is not None
+        }
+        blocks = []
+        for members in self.model.blocks:
+            pairs = [(members[i], members[j]) for i, j in zip(*np.tril_indices(len(members), -1))]
+            pairs = [pair if pair in self.model.correlations else pair[::-1] for pair in pairs]
+            places = self.places([f"corr_{a}_{b}" for a, b in pairs])
+            dimensions = np.array([between.index(name) for name in members])
+            blocks.append(Block(dimensions, places, bool(self.free[places].all())))
+        log_sd = [
+            *self.places([f"omega_{n}" for n in between]),
+            *(s.place for s in within.values()),
+        ]
+        random = [*map(list(parameters).index, between), *within]
+        return np.array(random, dtype=int), Covariance(np.array(log_sd, dtype=int), blocks)

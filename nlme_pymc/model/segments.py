@@ -1,0 +1,51 @@
+"""Runs of records over which everything that the structure reads stays the same."""
+
+import numpy as np
+import pandas as pd
+
+from nlme_pymc.data.records import Data
+from nlme_pymc.model.model import Model
+
+
+class Segments:
+    """A new segment starts with each subject and occasion, and where a covariate in use changes."""
+
+    def __init__(self, model: Model, data: Data) -> None:
+        columns = {column for _, column in model.relations}
+        self.varying = {column for column in columns if data.varies(column)}
+        regressors = [_complete(data, column, "Regressor") for column in model.regressors]
+        occasion = _occasions(model, data)
+        keys = [data.records.subject.to_numpy(), occasion, *regressors]
+        keys += [pd.factorize(data.column(column))[0] for column in self.varying]
+        starts = np.diff(keys, axis=1, prepend=np.nan).any(axis=0)
+        self.of_record = np.cumsum(starts) - 1
+        self.first_records = np.flatnonzero(starts)
+        self.count = len(self.first_records)
+        self.regressors = np.reshape(regressors, (-1, len(starts))).T[self.first_records]
+        self.occasion = occasion[self.first_records]
+        self.n_occasions = int(occasion.max()) + 1
+
+
+def _complete(data: Data, column: str, role: str) -> np.ndarray:
+    values = data.numeric(column)
+    if not np.isfinite(values).all():
+        subjects = data.labels_where(~np.isfinite(values))
+        raise ValueError(f"{role} {column} is missing for subject {subjects}. Give it a value.")
+    return values
+
+
+def _occasions(model: Model, data: Data) -> np.ndarray:
+    """Each record's occasion, counted from 0 within its subject."""
+    varying = [name for name, parameter in model.parameters.items() if parameter.iov > 0]
+    if not varying:
+        return np.zeros(len(data.records), int)
+    if "occ" not in data.roles:
+        raise ValueError(
+            f"{varying[0]} varies between occasions, but the data have no OCC column. "
+            "Name it with occ='...'."
+        )
+    codes = pd.factorize(data.column(data.roles["occ"]), sort=True)[0]
+    if (codes < 0).any():
+        raise ValueError(f"The occasion is missing for subject {data.labels_where(codes < 0)}.")
+    ranks = pd.Series(codes).groupby(data.records.subject.to_numpy()).rank(method="dense")
+    return ranks.to_numpy(int) - 1

@@ -1,0 +1,104 @@
+"""Run a model's functions once, on symbols, and check that everything in them is bound and used."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors, explicit_graph_inputs
+
+from nlme_pymc.compiler.source import Tensor
+from nlme_pymc.dynamics.equations import Doses, scalar
+from nlme_pymc.dynamics.generation import StructureGraph
+from nlme_pymc.dynamics.system import gather
+from nlme_pymc.model.observations import Observation, as_observation
+from nlme_pymc.model.parameters import Parameter
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """A model's graphs. They hold none of its numbers, so all its edits share them.
+
+    ``channels`` are the values, by name, that the observation models read.
+    """
+
+    structure: StructureGraph
+    outputs: Mapping[str, Tensor]
+    channels: tuple[str, ...]
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _call_structure(structure: Callable[..., Any], symbols: Mapping[str, Any]) -> dict[str, Tensor]:
+    if not callable(structure):
+        raise TypeError(f"The structure must be a function, such as nl.pk.iv_1cpt: {structure!r}.")
+    name = name_of(structure)
+    bound: dict[str, Any] = {}
+    for argument in inspect.signature(structure).parameters.values():
+        if argument.kind is argument.VAR_KEYWORD:
+            bound |= {key: value for key, value in symbols.items() if key != "doses"}
+        elif argument.name in symbols:
+            bound[argument.name] = symbols[argument.name]
+        elif argument.default is argument.empty:
+            declared = ", ".join(key for key in symbols if key not in ("t", "doses")) or "none"
+            raise ValueError(
+                f"{name} needs {argument.name!r}. Declare it in parameters=, or list it in "
+                f"regressors= if it is a column of the data. Declared: {declared}."
+            )
+    outputs = structure(**bound)
+    if not isinstance(outputs, Mapping):
+        raise TypeError(f"{name} must return its outputs in a dict, as in {{'cp': ...}}.")
+    return {key: scalar(value, f"Output {key!r} of {name}") for key, value in outputs.items()}
+
+
+def trace(
+    structure: Callable[..., Any],
+    parameters: Mapping[str, Parameter],
+    regressors: Sequence[str],
+    declared: Mapping[str, Any],
+) -> tuple[Trace, dict[str, Observation]]:
+    names = ["t", *parameters, *regressors]
+    if len({"doses", *names}) <= len(names):
+        raise ValueError("t, doses, the parameters and the regressors must all differ in name.")
+    symbols = {name: pt.dscalar(name) for name in names}
+    outputs = _call_structure(structure, symbols | {"doses": Doses()})
+    available = symbols | outputs
+    observations = {key: as_observation(key, value, available) for key, value in declared.items()}
+    channels = {}
+    for endpoint, observation in observations.items():
+        for name in observation.arguments(endpoint):
+            if name not in available:
+                raise ValueError(
+                    f"The observation model of {endpoint!r} reads {name!r}, which is not an output "
+                    f"of {name_of(structure)} ({', '.join(outputs)}), a parameter or a regressor. "
+                    "Rename it, or choose an output with output='...'."
+                )
+            channels[name] = available[name]
+    system = gather(list(channels.values()), symbols["t"])
+    graphs = [*channels.values(), *system.expressions]
+    if foreign := set(explicit_graph_inputs(graphs)) - {*symbols.values(), *system.states}:
+        raise ValueError(
+            f"{name_of(structure)} uses {foreign.pop()}, which is not one of its arguments. "
+            "Pass it as a parameter or a regressor."
+        )
+    used = set(ancestors(graphs))
+    for name in parameters:
+        if symbols[name] not in used:
+            raise ValueError(
+                f"Parameter {name!r} has no effect on any observation. Remove it, or check its "
+                f"spelling: {name_of(structure)} takes "
+                f"{', '.join(inspect.signature(structure).parameters)}."
+            )
+    phi = {name: pt.dscalar(f"phi_{name}") for name in parameters}
+    graph = StructureGraph(
+        symbols["t"],
+        list(phi.values()),
+        {symbols[name]: p.scale.natural(phi[name]) for name, p in parameters.items()},
+        [symbols[name] for name in regressors],
+        list(channels.values()),
+        system,
+    )
+    return Trace(graph, outputs, tuple(channels)), observations

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nlme_pymc.engine.chains import complete, data_information
 from nlme_pymc.engine.study import Study
 from nlme_pymc.estimation import saem
 from nlme_pymc.estimation.cloud import Cloud, Proposal, Weighted, draw_cloud
@@ -61,7 +62,8 @@ class Estimator:
         theta = self.population.start if theta is None else theta
         found = saem.explore(self.population, self.study, theta, rng, max_iterations, self.report)
         rounds = max(2, MAX_ROUNDS * max_iterations // MAX_ITERATIONS)
-        solution = self.finish(found.history[-1], found.proposal, rng, rounds)
+        proposal = self._tuned(self.population.prior(found.history[-1]), found.proposal, rng)
+        solution = self.finish(found.history[-1], proposal, rng, rounds)
         return replace(
             solution,
             history=np.concatenate([found.history, solution.history[1:]]),
@@ -73,8 +75,7 @@ class Estimator:
         population, theta = self.population, self.population.start
         prior = population.prior(theta)
         proposal = saem.locate(self.study, population.random, prior, rng)
-        for _ in range(2):
-            proposal = self.cloud(prior, proposal, rng).weigh(prior).proposal
+        proposal = self._tuned(prior, self._tuned(prior, proposal, rng), rng)
         weighted = self.cloud(prior, proposal).weigh(prior, population.covariance.pairs)
         optimum = Optimum(theta, weighted, expand(population, theta, weighted))
         return self._solution(optimum, [theta], estimated=False, problem="")
@@ -107,9 +108,13 @@ class Estimator:
         last: tuple[np.ndarray, Weighted] | None = None
         for number in range(1, max_rounds + 1):
             self.report(f"importance sampling, round {number}")
-            full, prior = near or number == max_rounds, self.population.prior(theta)
+            full = near or number == max_rounds
+            if not full_rounds:
+                theta, proposal = self._loosened(theta, proposal)
+            prior = self.population.prior(theta)
             cloud = self.cloud(prior, proposal, None if full else rng)
             start = cloud.weigh(prior, self.population.covariance.pairs)
+            fall = np.inf if last is None else last[1].minus2ll - start.minus2ll
             if last is not None and _is_worse(start, last[1]) and number < max_rounds:
                 # The second-order continuation promised more than there was.
                 theta, proposal, reach, last = last[0], last[1].proposal, 0.4 * reach, None
@@ -120,10 +125,33 @@ class Estimator:
             gain, full_rounds = start.minus2ll - optimum.weighted.minus2ll, full_rounds + full
             if full and _has_arrived(optimum, gain, patient=full_rounds < 3):
                 return self._solution(optimum, history, estimated=True, problem="")
-            near = gain < (6.0 if optimum.interior else 1.0) + 0.05 * len(theta)
+            small = (6.0 if optimum.interior else 1.0) + 0.05 * len(theta)
+            near = gain < 10 if full else min(gain, fall) < small
             reach = reach if optimum.interior else min(1.5 * reach, 1.0)
         problem = f"-2LL still fell by {gain:.2g} in the last round"
         return self._solution(optimum, history, estimated=True, problem=problem)
+
+    def _tuned(self, prior: Prior, proposal: Proposal, rng: np.random.Generator) -> Proposal:
+        size, nothing = cloud_sizes(len(proposal.centre), 1)[0], np.zeros(0, int)
+        cloud = draw_cloud(self.study, self.population.random, prior, proposal, size, nothing, rng)
+        return cloud.weigh(prior).proposal
+
+    def _loosened(self, theta: np.ndarray, proposal: Proposal) -> tuple[np.ndarray, Proposal]:
+        """Reopen variances that have collapsed. The likelihood is so flat in their logarithms that
+        they could not grow again, so only full clouds, which see the slope, may close them."""
+        population, prior = self.population, self.population.prior(theta)
+        x = complete(prior.means, population.random, proposal.centre)
+        informed = np.diagonal(data_information(self.study, x, prior.segments).mean(axis=0))
+        widest = np.minimum(0.2 * population.long_moves, 1e6)[population.random] ** 2
+        wanted = saem.COLLAPSED / np.maximum(informed[population.random], saem.COLLAPSED / widest)
+        lacking = wanted - 1 / np.diagonal(np.linalg.inv(prior.covariance))
+        added = np.diag(np.where(lacking > wanted / 2, lacking, 0.0))
+        if not added.any():
+            return theta, proposal
+        theta = population.covariance.nearest(theta, prior.covariance + added, population.free)
+        values, vectors = np.linalg.eigh(population.covariance.matrix(theta) - prior.covariance)
+        grown = vectors * np.maximum(values, 0) @ vectors.T
+        return theta, proposal._replace(covariance=proposal.covariance + grown)
 
     def _solution(self, optimum: Optimum, history: list[np.ndarray], **verdict: Any) -> Solution:
         weighted, expansion = optimum.weighted, optimum.expansion

@@ -149,4 +149,7 @@ def _trusted(
     weighted = cloud.weigh(prior, population.covariance.pairs)
     efficiency = np.exp(np.log(weighted.effective_sizes / start.effective_sizes).mean())
     near = efficiency > _LEAST_EFFICIENCY and abs(weighted.extents).mean() < 4 * reach**2
-    return weighted if near else None
+    # A gain that rests on a few lucky points is not one.
+    noise = np.linalg.norm(weighted.block_errors - start.block_errors)
+    sure = noise < 0.1 + 0.25 * abs(start.minus2ll - weighted.minus2ll)
+    return weighted if near and sure else None

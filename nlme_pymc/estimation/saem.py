@@ -21,7 +21,7 @@ BURN_IN, WINDOW, SMOOTHING = 5, 15, 20
 # While exploring, a variance keeps at least 90% of itself from one iteration to the next.
 _ANNEALING = 0.5 * math.log(0.9)
 # A variance this small against subjects' own precision would pin its mean, so it falls no further.
-_COLLAPSED = 0.05
+COLLAPSED = 0.05
 _DRAWS_PER_ITERATION = 50
 _LEAST_STARTING_OMEGA = 0.5
 
@@ -145,7 +145,7 @@ def _iterate(
         variances = np.diagonal(scatter)
         informed = np.diagonal(simulator.information.mean(axis=0))[population.random]
         before = np.diagonal(prior.covariance)
-        floor = before * np.where(before * informed < _COLLAPSED, 1.0, math.exp(2 * _ANNEALING))
+        floor = before * np.where(before * informed < COLLAPSED, 1.0, math.exp(2 * _ANNEALING))
         scatter = scatter + np.diag(np.maximum(floor - variances, 0.0))
         new = covariance.nearest(new, scatter, population.free)
     return new, units

@@ -88,6 +88,21 @@ class Covariance:
             new[block.places] = np.where(
                 free[block.places], block.unconstrained(ridged), theta[block.places]
             )
-            if np.linalg.eigvalsh(block.correlation(new))[0] <= 0:
-                new[block.places] = theta[block.places]
+            places = np.concatenate([self.log_sd[block.dimensions], block.places])
+            if not free[places].all():
+                new[places] = self._scored(theta, scatter, places[free[places]])[places]
         return np.where(free, new, theta)
+
+    def _scored(self, theta: np.ndarray, scatter: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """A step of Fisher scoring, for a block whose fixed entries rule out the closed form."""
+        precision = np.linalg.inv(self.matrix(theta))
+        scaled = precision @ self.slopes(theta, places)
+        gradient = np.einsum("kij,ji->k", scaled, precision @ scatter - np.eye(len(scatter)))
+        step = np.linalg.solve(np.einsum("kij,lji->kl", scaled, scaled), gradient)
+        new = theta.copy()
+        new[places] += step / max(1.0, 3 * abs(step).max(initial=0))
+
+        def least(point: np.ndarray) -> float:
+            return min(np.linalg.eigvalsh(block.correlation(point))[0] for block in self.blocks)
+
+        return new if least(new) >= min(least(theta), _LEAST_EIGENVALUE) else theta

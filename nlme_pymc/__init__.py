@@ -9,9 +9,11 @@ from nlme_pymc.covariates.searches import cossac
 from nlme_pymc.data import datasets
 from nlme_pymc.data.reading import read_data
 from nlme_pymc.data.records import Data
-from nlme_pymc.dynamics import pk
+from nlme_pymc.dynamics import pd, pk
+from nlme_pymc.dynamics.composition import compose
 from nlme_pymc.dynamics.equations import solve
 from nlme_pymc.estimation.fitting import ConvergenceWarning, evaluate, fit
+from nlme_pymc.estimation.prediction import predict
 from nlme_pymc.estimation.result import Fit
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.observations import error
@@ -29,6 +31,7 @@ __all__ = [
     "Model",
     "Search",
     "categorical",
+    "compose",
     "cossac",
     "datasets",
     "error",
@@ -39,8 +42,10 @@ __all__ = [
     "logitnormal",
     "lognormal",
     "normal",
+    "pd",
     "pk",
     "power",
+    "predict",
     "probitnormal",
     "read_data",
     "solve",

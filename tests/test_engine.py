@@ -14,9 +14,9 @@ from tests import studies
 from tests.studies import table
 
 
-def likelihood_at_start(model, data):
+def likelihood_at_start(model, data, **options):
     population = Population(model, data)
-    prior, study = population.prior(population.start), Study(population)
+    prior, study = population.prior(population.start), Study(population, **options)
     subjects = np.arange(data.n_subjects)
     return prior.means, lambda x: study.evaluate(x, subjects, prior.segments)
 

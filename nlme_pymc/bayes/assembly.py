@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
@@ -68,19 +67,15 @@ def _segment_table(population: Population, theta: Theta) -> Tensor:
 
 
 def _observe(population: Population, channels: Tensor, theta: Theta) -> None:
-    model, study, context = population.model, Study(population), pm.modelcontext(None)
-    rows, column = population.data.observations, 0
-    for k, (endpoint, observation) in enumerate(model.observations.items()):
-        own = np.flatnonzero(study.endpoint == k)
-        places = population.sigmas[column : column + len(observation.sigmas)]
-        column += len(places)
-        sigmas = {key: pt.exp(theta[place]) for key, place in zip(observation.sigmas, places)}
-        table = channels if len(own) == len(rows) else channels[own]
-        inputs = [table[:, model.trace.channels.index(a)] for a in observation.arguments(endpoint)]
-        dim = f"{endpoint}_observation"
+    context, rows = pm.modelcontext(None), population.data.observations
+    for endpoint in Study(population).endpoints:
+        own, dim = endpoint.rows, f"{endpoint.name}_observation"
         context.add_coord(dim, rows.index[own] if rows.index.is_unique else own)
-        distribution = observation.distribution(inputs, sigmas)
-        context.register_rv(distribution, endpoint, observed=rows.dv.to_numpy()[own], dims=(dim,))
+        sigmas = endpoint.sigmas(population.mean_columns(theta))
+        distribution = endpoint.observation.over_rows(endpoint.inputs(channels), sigmas)
+        context.register_rv(
+            distribution, endpoint.name, observed=rows.dv.to_numpy()[own], dims=(dim,)
+        )
 
 
 def to_pymc(

@@ -1,7 +1,7 @@
 """A model's compiled code, joined to one study's records."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from nlme_pymc.engine.densities import Case, compile_densities
 from nlme_pymc.engine.kernels import likelihood
 from nlme_pymc.engine.threads import Threads
 from nlme_pymc.model.model import Model
+from nlme_pymc.model.observations import Observation
 from nlme_pymc.model.population import Population
 
 # Relative error of one integration step, for estimation and for numbers that users read.
@@ -28,6 +29,28 @@ class Table(NamedTuple):
     channels: np.ndarray
     scores: np.ndarray
     failures: np.ndarray
+
+
+class Endpoint(NamedTuple):
+    """An observation model, with the positions of its observations, its channels and its sigmas."""
+
+    name: str
+    observation: Observation
+    rows: np.ndarray
+    channels: list[int]
+    entries: np.ndarray
+
+    def inputs(self, table: Any) -> list[Any]:
+        """Its arguments, from a table with observations and channels on its first two axes."""
+        own = table if len(self.rows) == _length(table) else table[self.rows]
+        return [own[:, k] for k in self.channels]
+
+    def sigmas(self, x: Any) -> dict[str, Any]:
+        return {key: np.exp(x[k]) for key, k in zip(self.observation.sigmas, self.entries)}
+
+
+def _length(table: Any) -> int:
+    return int(table.type.shape[0] if hasattr(table, "type") else len(table))
 
 
 def observed_by(model: Model, data: Data) -> Data:
@@ -68,12 +91,25 @@ class Study:
         self.values_plan = address(self._plan)
 
     @cached_property
+    def endpoints(self) -> list[Endpoint]:
+        found, entry = [], self.n_structural
+        for k, (name, observation) in enumerate(self.model.observations.items()):
+            channels = [self.model.trace.channels.index(a) for a in observation.arguments(name)]
+            entries, entry = (
+                entry + np.arange(len(observation.sigmas)),
+                entry + len(observation.sigmas),
+            )
+            found.append(
+                Endpoint(name, observation, np.flatnonzero(self.endpoint == k), channels, entries)
+            )
+        return found
+
+    @cached_property
     def plan(self) -> int:
         """The plan's address, once it has the observation models too, which predictions skip."""
         rows = self.data.observations
         kinds, back = np.zeros(len(rows), int), np.zeros(len(rows))
-        for k, observation in enumerate(self.model.observations.values()):
-            own = np.flatnonzero(self.endpoint == k)
+        for _, observation, own, *_ in self.endpoints:
             kinds[own] = observation.kinds(rows.iloc[own])
             back[own[1:]] = np.diff(own) * (np.diff(self.subject[own]) == 0)
         found, case = np.unique(

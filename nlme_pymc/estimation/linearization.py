@@ -37,22 +37,18 @@ class Linearization:
         self.residuals, self.variances, self._log_stretch = np.empty((3, len(observed)))
         self.jacobian = np.empty((len(observed), population.n_structural))
         self._variance_slopes = np.zeros((len(observed), len(population.sigmas)))
-        column = 0
-        for k, (endpoint, error) in enumerate(population.model.observations.items()):
+        for endpoint in study.endpoints:
+            error, rows, (channel,) = endpoint.observation, endpoint.rows, endpoint.inputs(table)
             assert isinstance(error, Error)
-            rows = study.endpoint == k
-            channel = table[:, study.model.trace.channels.index(error.arguments(endpoint)[0])][rows]
             centre, stretch = error.normal_scale(channel[:, 0])
             value, value_stretch = error.normal_scale(observed[rows])
             self.residuals[rows], self._log_stretch[rows] = value - centre, np.log(value_stretch)
             self.jacobian[rows] = channel[:, 1:] * stretch[:, None]
-            places = population.sigmas[column : column + len(error.sigmas)]
-            for j, step in enumerate(1e-20j * np.eye(len(places))):
-                sigmas = dict(zip(error.sigmas, np.exp(theta[places] + step), strict=True))
+            for entry in endpoint.entries:
+                sigmas = endpoint.sigmas(prior.means[0] + 1e-20j * np.eye(study.size)[entry])
                 variance = error.spread(channel[:, 0], sigmas) ** 2
                 self.variances[rows] = variance.real
-                self._variance_slopes[rows, column + j] = variance.imag * 1e20
-            column += len(places)
+                self._variance_slopes[rows, entry - study.n_structural] = variance.imag * 1e20
         self._eta = modes - prior.means[:, random]
         self._weighted = self.jacobian / self.variances[:, None]
         self._informed = study.by_subject(self._weighted[:, :, None] * self.jacobian[:, None])

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from nlme_pymc.data.records import Data
+from nlme_pymc.dynamics.composition import name_of
 from nlme_pymc.engine.study import Study
 from nlme_pymc.estimation.draws import conditional_draws, individual_values
 from nlme_pymc.estimation.likelihood import Likelihood, Method, check_method, summarise
@@ -18,7 +19,6 @@ from nlme_pymc.estimation.solution import Solution, Stream, generator
 from nlme_pymc.estimation.uncertainty import Uncertainty, invert
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.population import Population, Prior
-from nlme_pymc.model.tracing import name_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)

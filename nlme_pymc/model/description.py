@@ -7,9 +7,9 @@ import pytensor.scalar as ps
 from pytensor.graph.basic import Constant
 
 from nlme_pymc.compiler.source import Tensor
+from nlme_pymc.dynamics.composition import name_of
 from nlme_pymc.dynamics.equations import Route
 from nlme_pymc.model.parameters import Fixed
-from nlme_pymc.model.tracing import name_of
 
 if TYPE_CHECKING:
     from nlme_pymc.model.model import Model

@@ -8,11 +8,12 @@ from typing import Any, Self
 from pytensor.misc.frozendict import frozendict
 
 from nlme_pymc.data.records import Data
+from nlme_pymc.dynamics.composition import name_of
 from nlme_pymc.model.description import describe
 from nlme_pymc.model.observations import Observation
 from nlme_pymc.model.parameters import Fixed, Parameter, as_parameter, number
 from nlme_pymc.model.terms import Term
-from nlme_pymc.model.tracing import Trace, name_of, trace
+from nlme_pymc.model.tracing import Trace, trace
 
 
 class Model:

@@ -10,6 +10,10 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.moments.means import mean
+from pymc.exceptions import UndefinedMomentException
+from pytensor.graph.replace import vectorize_graph
+from pytensor.tensor.random.op import RandomVariable
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.model.parameters import number
@@ -51,6 +55,22 @@ class Observation(ABC):
 
     @abstractmethod
     def describe(self, endpoint: str) -> str: ...
+
+    def over_rows(self, inputs: list[Tensor], sigmas: Values) -> Tensor:
+        """The distribution for many observations at once, from vectors of inputs."""
+        single = [pt.dscalar() for _ in inputs]
+        distribution = self.distribution(single, sigmas)
+        if isinstance(distribution.owner.op, RandomVariable):
+            return vectorize_graph(distribution, dict(zip(single, inputs)))
+        return self.distribution(inputs, sigmas)
+
+    def prediction(self, inputs: list[np.ndarray], sigmas: Values) -> np.ndarray:
+        """The distribution's mean, or NaN where PyMC has no formula for it."""
+        try:
+            expected = mean(self.over_rows([pt.as_tensor(x) for x in inputs], sigmas))
+        except (NotImplementedError, UndefinedMomentException):
+            return np.full(len(inputs[0]), np.nan)
+        return np.asarray(expected.eval(mode="FAST_COMPILE"))
 
     def kinds(self, rows: pd.DataFrame) -> np.ndarray:
         """Which of the log-likelihood's formulas each observed record needs."""
@@ -94,6 +114,9 @@ class Error(Observation):
 
     def arguments(self, endpoint: str) -> tuple[str, ...]:
         return (self.output or endpoint,)
+
+    def prediction(self, inputs: list[np.ndarray], sigmas: Values) -> np.ndarray:
+        return inputs[0]
 
     @property
     def is_normal(self) -> bool:

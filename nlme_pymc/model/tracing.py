@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs
 
 from nlme_pymc.compiler.source import Tensor
+from nlme_pymc.dynamics.composition import name_of
 from nlme_pymc.dynamics.equations import Doses, scalar
 from nlme_pymc.dynamics.generation import StructureGraph
 from nlme_pymc.dynamics.system import gather
@@ -26,10 +27,6 @@ class Trace:
     structure: StructureGraph
     outputs: Mapping[str, Tensor]
     channels: tuple[str, ...]
-
-
-def name_of(function: Callable[..., Any]) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _call_structure(structure: Callable[..., Any], symbols: Mapping[str, Any]) -> dict[str, Tensor]:

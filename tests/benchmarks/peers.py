@@ -61,9 +61,9 @@ def main(names):
             if (report := run_peer(peer, arguments)) is None:
                 print(f"  {peer}: not installed")
                 continue
-            ratio = report["wall_s"] / seconds
+            theirs, score = report["wall_s"], report["minus2ll"]
             print(
-                f"  {peer}: {report['wall_s']:.2f} s, {ratio:.1f} times ours, its own -2LL {report['minus2ll']}",
+                f"  {peer}: {theirs:.2f} s, {theirs / seconds:.1f} times ours, its own -2LL {score}",
                 flush=True,
             )
 

@@ -84,7 +84,7 @@ def test_value_and_gradient_are_smooth_where_ka_meets_an_eigenvalue(model, Q):
     data = nl.Data(table("ID TIME AMT DV;1 0 100 .;1 10 0 1"))
     offsets = np.array([0, 1e-12, 1e-8, -1e-5, 9e-4, 1.1e-3, -2e-3, 2e-3])
     results = []
-    for ka in -np.linalg.eigvals(rates).min() * (1 + offsets):
+    for ka in -np.linalg.eigvals(rates).real.min() * (1 + offsets):
         x, evaluate = likelihood_at_start(at(model, ka=ka, Q=Q), data)
         results.append(np.append(*evaluate(x)))
     smooth = np.polynomial.polynomial.polyfit(offsets, results, 2)

@@ -156,12 +156,21 @@ def test_a_hill_effect_behind_an_effect_compartment_is_finite_at_zero_concentrat
     check(model, 3 + 20 * ce**0.6 / (4**0.6 + ce**0.6), one_dose(times))
 
 
-def test_friberg_reproduces_the_docetaxel_profile():
+def test_friberg_after_an_infusion_of_docetaxel():
     values = {"CL": 35.7, "Q2": 5.58, "Q3": 12.5, "V1": 6.94, "V2": 7.39, "V3": 225}
     values |= {"BASE": 5.22, "MTT": 84.2, "SLOPE": 15.6 / 0.808, "gamma": 0.154}
     model = model_of(nl.compose(pk.iv_3cpt, effects.friberg), "circulating", **values)
     data = nl.Data(table("ID TIME AMT RATE;1 0 180 180;1 205 0 0;1 336 0 0"), dv=False)
-    np.testing.assert_allclose(nl.predict(model, data).PRED, [0.185, 2.94], rtol=3e-3)
+
+    def rhs(t, y):
+        (c1, c2, c3), k = y[:3] / [6.94, 7.39, 225], 4 / 84.2
+        to2, to3 = 5.58 * (c1 - c2), 12.5 * (c1 - c3)
+        growth = (1 - 15.6 / 0.808 * c1) * (5.22 / y[7]) ** 0.154
+        drug = [180 * (t < 1) - 35.7 * c1 - to2 - to3, to2, to3]
+        return [*drug, k * y[3] * (growth - 1), *(-k * np.diff(y[3:]))]
+
+    expected = radau(rhs, [0, 0, 0] + [5.22] * 5, [205, 336])[7]
+    np.testing.assert_allclose(nl.predict(model, data).PRED, expected, rtol=1e-6)
 
 
 def test_nonlinear_steady_state_converges_and_ss2_is_refused():

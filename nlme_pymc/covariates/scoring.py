@@ -11,8 +11,8 @@ import numpy as np
 from nlme_pymc.covariates.settings import Settings
 from nlme_pymc.covariates.space import Key, Space
 from nlme_pymc.covariates.tasks import Score, fit_model, reweight_models, score_of
-from nlme_pymc.estimation.cloud import Proposal
 from nlme_pymc.estimation.result import Fit
+from nlme_pymc.estimation.solution import Solution
 from nlme_pymc.estimation.workers import Workers
 from nlme_pymc.model.population import Population
 
@@ -129,29 +129,25 @@ class FitScorer:
         solution = self.scores[source].solution
         assert solution is not None
         theta = self.population(key).borrow(self.population(source), solution.theta)
-        return self._fit_task(
-            key, theta, solution.proposal if warm else None, key == source, precision
-        )
+        return self._fit_task(key, theta, solution if warm else None, key == source, precision)
 
     def _from_screen(self, key: Key, parent: Key) -> partial[Score]:
         score, solution = self.scores.get(key), self.scores[parent].solution
         if score is None or score.theta is None or solution is None:
             return self._from(parent, key, True)
-        assert score.centre is not None and score.covariance is not None
-        proposal = Proposal(score.centre, score.covariance, solution.roughness)
-        return self._fit_task(key, score.theta, proposal, near=not score.doubt)
+        return self._fit_task(key, score.theta, solution, near=not score.doubt)
 
     def _fit_task(
         self,
         key: Key,
         theta: np.ndarray,
-        proposal: Proposal | None,
+        source: Solution | None,
         near: bool = False,
         precision: int = 1,
     ) -> partial[Score]:
         settings, solution = self.settings, self.base.solution
         return partial(
-            fit_model, self.population(key), theta, proposal, near=near,
+            fit_model, self.population(key), theta, source, near=near,
             seeds=(solution.seed, settings.seed, *sorted(key)), precision=solution.precision * precision,
             method=settings.likelihood, cores=settings.cores,
         )  # fmt: skip

@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 
 from nlme_pymc.engine.study import Study
-from nlme_pymc.estimation.cloud import Proposal, Weighted
 from nlme_pymc.estimation.likelihood import Method
 from nlme_pymc.estimation.linearization import Linearization
 from nlme_pymc.estimation.maximisation import Estimator
 from nlme_pymc.estimation.modes import conditional_modes
 from nlme_pymc.estimation.newton import Optimum, maximise
+from nlme_pymc.estimation.proposal import Proposal
 from nlme_pymc.estimation.result import Fit
 from nlme_pymc.estimation.solution import Solution, Stream, generator
 from nlme_pymc.estimation.uncertainty import invert
@@ -78,7 +78,7 @@ def score_of(fit: Fit, method: Method) -> Score:
 def fit_model(
     population: Population,
     theta: np.ndarray,
-    proposal: Proposal | None,
+    source: Solution | None,
     *,
     near: bool,
     seeds: tuple[int, ...],
@@ -86,17 +86,18 @@ def fit_model(
     method: Method,
     cores: int | None,
 ) -> Score:
-    """A full fit from ``theta``: SAEM and the finish or, given a ``proposal``, the finish alone.
+    """A full fit from ``theta``: SAEM and the finish or, on a relative's points, the finish alone.
 
     The first of ``seeds`` is that of the importance points, and the rest steer the climb.
     """
     try:
         rng, study = generator(seeds[0], Stream.SEARCH, *seeds[1:]), Study(population, cores)
         estimator = Estimator(population, study, seeds[0], precision)
-        if proposal is None:
+        if source is None:
             solution = estimator.estimate(rng, theta=theta)
         else:
-            solution = estimator.finish(theta, proposal, rng, near=near)
+            estimator.point_set = source.point_set
+            solution = estimator.finish(theta, source.proposal, rng, near=near)
         return score_of(Fit(population.model, population.data, solution, cores=cores), method)
     except _NUMERICAL as error:
         return _failure(error)
@@ -109,22 +110,15 @@ def climb(population: Population, parent: Population, start: Optimum) -> Optimum
     return maximise(population, theta, weighted)
 
 
-def thin_cloud(fit: Fit, thinning: int) -> Weighted:
-    solution = fit.solution
-    estimator = Estimator(fit.population, fit.study, solution.seed)
-    cloud = estimator.cloud(fit.prior, solution.proposal, thinning=thinning)
-    return cloud.weigh(fit.prior, fit.population.covariance.pairs)
-
-
 def _value(fit: Fit, population: Population, optimum: Optimum, method: Method) -> float:
     if method == "importance":
         return optimum.weighted.minus2ll
-    return _linearised(population, fit.study, optimum.theta, optimum.weighted.proposal)
+    return _linearised(population, fit.study, optimum.theta, fit.solution.proposal)
 
 
 @lru_cache(maxsize=1)
 def _reference(fit: Fit, method: Method) -> tuple[Optimum, float]:
-    optimum = maximise(fit.population, fit.solution.theta, thin_cloud(fit, _THINNING))
+    optimum = maximise(fit.population, fit.solution.theta, fit.cloud(_THINNING))
     return optimum, _value(fit, fit.population, optimum, method)
 
 
@@ -144,7 +138,7 @@ def reweight_models(
         weighted, before = optimum.weighted, reference.weighted
         noise = parent.noise + (weighted.block_errors - before.block_errors).ravel()
         starved = weighted.effective_sizes < np.minimum(10, before.effective_sizes / 3)
-        doubt = "too few effective points" * bool(starved.any() or optimum.blocked)
+        doubt = "too few effective points" * bool(starved.any() or optimum.left > 0.2)
         scores.append(
             Score(
                 "reweighted",
@@ -153,7 +147,7 @@ def reweight_models(
                 parent.own_error,
                 doubt,
                 optimum.theta,
-                *weighted.proposal[:2],
+                *weighted.moments,
             )
         )
     return scores

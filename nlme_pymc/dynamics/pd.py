@@ -97,7 +97,7 @@ def friberg(
         t: Tensor, proliferating: Tensor, maturing1: Tensor, maturing2: Tensor, maturing3: Tensor,
         circulating: Tensor,
     ) -> Outputs:  # fmt: skip
-        growth = (1 - SLOPE * driver) * (BASE / circulating) ** gamma
+        growth = (1 - SLOPE * driver) * pt.exp(gamma * pt.log(BASE / circulating))
         return {
             "proliferating": k * proliferating * (growth - 1),
             "maturing1": k * (proliferating - maturing1),

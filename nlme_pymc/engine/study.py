@@ -19,7 +19,7 @@ from nlme_pymc.model.observations import Observation
 from nlme_pymc.model.population import Population
 
 # Relative error of one integration step, for estimation and for numbers that users read.
-FITTING_TOLERANCE, REPORTING_TOLERANCE = 1e-6, 1e-9
+FITTING_TOLERANCE, REPORTING_TOLERANCE = 1e-5, 1e-9
 
 
 class Table(NamedTuple):

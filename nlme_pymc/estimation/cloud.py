@@ -8,28 +8,24 @@ would, and its log-likelihood is continued to second order.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nlme_pymc.engine.chains import complete, data_information, precisions
+from nlme_pymc.engine.chains import complete, data_information, inverse_root, precisions
 from nlme_pymc.engine.kernels import importance
+from nlme_pymc.engine.kernels.importance import N_BLOCKS
 from nlme_pymc.engine.study import Study
 from nlme_pymc.engine.threads import Threads
 from nlme_pymc.estimation.curvature import curvature, step_sizes
-from nlme_pymc.estimation.points import N_BLOCKS, rotations, standard_points
+from nlme_pymc.estimation.points import log_peak, rotations, standard_points
+from nlme_pymc.estimation.proposal import Proposal
 from nlme_pymc.model.population import Prior
 
 NO_PAIRS = np.zeros((0, 2), dtype=int)
-_FEWEST_POINTS = 64
-
-
-class Proposal(NamedTuple):
-    """Each subject's conditional mean and covariance, and how uneven its weights have been."""
-
-    centre: np.ndarray
-    covariance: np.ndarray
-    roughness: np.ndarray
+_EM_STEPS = 3
+# A subject is rough if it takes more points than this to make one effective point.
+ROUGH = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,15 +124,79 @@ class Weighted:
             spread + spread.swapaxes(1, 2)
         )
 
+    def resample(self, subjects: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Equally weighted draws: subjects by draws by random entries."""
+        cloud = self.cloud
+        # Evenly spaced picks would fall in step with the quasi-random sequence.
+        picks = (np.arange(count) + rng.uniform(1e-4, 1 - 1e-4, (len(subjects), count))) / count
+        chosen = np.searchsorted(np.cumsum(self.weights), subjects[:, None] + picks)
+        return np.asarray(np.moveaxis(cloud.points[:, chosen], 0, -1) + self._slid[subjects, None])
+
     @cached_property
     def proposal(self) -> Proposal:
-        """The conditional moments, leaning on the last proposal where few points carry them."""
-        (centre, covariance), last = self.moments, self.cloud.proposal
-        doubt = np.exp(-self.effective_sizes / (2 * centre.shape[1] + 2))[:, None]
-        gap = last.centre - centre
-        widening = last.covariance - covariance + ((1 - doubt) * gap)[:, :, None] * gap[:, None]
-        roughness = np.maximum(self.cloud.counts / self.effective_sizes - 1, 0.05)
-        return Proposal(centre + doubt * gap, covariance + doubt[..., None] * widening, roughness)
+        return self.refitted(self.cloud.proposal)
+
+    def refitted(self, proposal: Proposal) -> Proposal:
+        """``proposal`` brought up to date with what these weights show."""
+        (centre, covariance), sizes = self.moments, self.effective_sizes
+        proposal = proposal._replace(roughness=np.maximum(self.cloud.counts / sizes - 1, 0.05))
+        new = proposal.blended(centre[:, None], covariance[:, None], sizes[:, None])
+        if len(mixed := np.flatnonzero(proposal.n_components > 1)):
+            new = new._replace(shares=new.shares.copy())
+            for array, rows in zip(new, self._refit_mixtures(proposal.take(mixed), mixed)):
+                array[mixed] = rows
+        return new
+
+    def _refit_mixtures(self, start: Proposal, subjects: np.ndarray) -> Proposal:
+        cloud, fitted, n = self.cloud, start, len(self.cloud.random)
+        for _ in range(_EM_STEPS):
+            whiteners = np.linalg.inv(np.linalg.cholesky(fitted.covariances))
+            with np.errstate(divide="ignore"):
+                heights = np.log(fitted.shares) + np.log(np.diagonal(whiteners, 0, 2, 3)).sum(
+                    axis=2
+                )
+            sums = np.zeros((*heights.shape, n + 1, n + 1))
+            cloud.threads.run(
+                importance.apportion, subjects, cloud.starts, cloud.points, self.weights,
+                *map(np.ascontiguousarray, (fitted.centres, whiteners, heights)), sums,
+            )  # fmt: skip
+            shares, squares = sums[..., n, n] + 1e-100, sums[..., 0, n] + 1e-100
+            shifts, lower = sums[..., n, :n] / shares[..., None], sums[..., :n, :n]
+            products = (lower + np.tril(lower, -1).mT) / shares[..., None, None]
+            covariances = products - shifts[..., :, None] * shifts[..., None, :]
+            fitted = start.blended(fitted.centres + shifts, covariances, shares**2 / squares)
+            doubt = np.exp(-self.effective_sizes[subjects, None] / 20)
+            fitted = fitted.with_shares(shares + doubt * (start.shares - shares))
+        return fitted._replace(centres=fitted.centres + self._slid[subjects, None])
+
+    def extended(self, study: Study) -> Proposal:
+        """The refitted proposal, with a new component at each rough subject's heaviest point
+        (Raftery and Bao 2010). Its shape is the curvature there, which follows a bending ridge."""
+        cloud, proposal = self.cloud, self.cloud.proposal
+        rough = np.flatnonzero(
+            (cloud.counts > ROUGH * self.effective_sizes) & (cloud.counts > 32 * len(cloud.random))
+        )
+        if not len(rough):
+            return self.proposal
+        positions = proposal.main[0]
+        for i in rough:
+            start, end = cloud.starts[i : i + 2]
+            positions[i] = cloud.points[:, start + self.weights[start:end].argmax()]
+        x = complete(self.prior.means, cloud.random, positions + self._slid)
+        information = data_information(study, x, self.prior.segments)[:, cloud.random][
+            ..., cloud.random
+        ]
+        roots = inverse_root(information + precisions(self.prior))[rough]
+        shares = np.full(len(rough), 0.15)
+        return self.refitted(
+            proposal.with_components(rough, positions[rough], roots @ roots.mT, shares)
+        )
+
+    @cached_property
+    def _slid(self) -> np.ndarray:
+        return np.matvec(
+            self.cloud.slide, self.prior.means[:, self.cloud.moving] - self.cloud.origin
+        )
 
     def feature_errors(self, pairs: np.ndarray) -> np.ndarray:
         """Like ``block_errors``, for ``first``: subjects by blocks by features."""
@@ -157,10 +217,15 @@ class Weighted:
         return np.add.reduceat(self.weights, self.cloud.block_starts).reshape(-1, N_BLOCKS)
 
 
-def _allocate(roughness: np.ndarray, average: int) -> np.ndarray:
-    """Powers of 2, with more points for the subjects whose weights vary most."""
-    shares = np.clip(roughness / np.mean(roughness), 1 / 4, 16)
-    return np.asarray(2 ** np.round(np.log2(np.maximum(average * shares, _FEWEST_POINTS))), int)
+def _allocate(proposal: Proposal, average: int) -> np.ndarray:
+    """A power of 2 for each component, and more points for the subjects whose weights vary most."""
+    need = proposal.roughness * np.where(proposal.n_components > 1, 4, 1)
+    totals = np.maximum(
+        average * np.clip(need / need.mean(), 1 / 4, 16),
+        min(average, max(64, 32 * proposal.centres.shape[2])),
+    )
+    wanted = np.maximum(totals[:, None] * proposal.shares, 2 * N_BLOCKS)
+    return np.asarray(2 ** np.round(np.log2(wanted)) * (proposal.shares > 0), int)
 
 
 def draw_cloud(
@@ -173,23 +238,26 @@ def draw_cloud(
     rng: np.random.Generator,
 ) -> Cloud:
     """Draw about ``average`` points a subject from Student t proposals, and evaluate them."""
-    n_subjects, size = proposal.centre.shape
-    turned = rotations(n_subjects, size, rng)
-    counts = _allocate(proposal.roughness, average) if size else np.ones(n_subjects, int)
-    distinct, which = np.unique(counts, return_inverse=True)
-    starts = np.concatenate([[0], np.cumsum(counts)])
-    roots = np.linalg.cholesky(proposal.covariance * (1 + 1e-10 * np.eye(size)))
+    n_subjects, _, size = proposal.centres.shape
+    turned = rotations(n_subjects, size, rng)[:, None]
+    counts = _allocate(proposal, average) if size else np.ones((n_subjects, 1), int)
+    totals = counts.sum(axis=1)
+    standard, sources = standard_points(size, counts, rng)
+    starts = np.concatenate([[0], np.cumsum(totals)])
+    roots = np.linalg.cholesky(proposal.covariances * (1 + 1e-10 * np.eye(size)))
+    log_scales = np.log(np.diagonal(roots, axis1=2, axis2=3)).sum(axis=2)
+    heights = counts / totals[:, None] * np.exp(log_scales[:, :1] - log_scales)
     structural = bool((moving < study.n_structural).any())
     kept = np.arange(study.size) if structural else moving
     points, values = np.empty((size, starts[-1])), np.empty(starts[-1])
     slopes = np.empty((len(kept), starts[-1]))
+    parts = (proposal.centres, roots @ turned, np.linalg.inv(roots), heights, counts)
     study.threads.run(
-        importance.scatter, study.plan, prior.segments, random,
-        complete(prior.means, random, proposal.centre), roots @ turned,
-        standard_points(size, distinct, rng), (np.cumsum(distinct) - distinct)[which], starts,
-        structural, kept, points, values, slopes,
+        importance.scatter, study.plan, prior.segments, random, prior.means,
+        *map(np.ascontiguousarray, parts), standard,
+        np.ascontiguousarray(sources), starts, structural, kept, points, values, slopes,
     )  # fmt: skip
-    values += np.repeat(np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1), counts)
+    values += np.repeat(log_scales[:, 0] - log_peak(size), totals)
     failed = np.isnan(values)
     values[failed] = -np.inf
     cloud = Cloud(
@@ -215,6 +283,16 @@ def _slides(weighted: Weighted, moving: np.ndarray) -> np.ndarray:
     return np.asarray(-np.linalg.solve(spread, left @ scores[moving].T))
 
 
+def _winsorised(slopes: np.ndarray, weighted: Weighted) -> np.ndarray:
+    """A hopeless point has a huge slope, and a straight line along it would make it the best."""
+    starts, counts = weighted.cloud.starts[:-1], weighted.cloud.counts
+    terms = slopes * weighted.weights
+    means = np.add.reduceat(terms, starts, axis=1)
+    spreads = np.sqrt(abs(np.add.reduceat(terms * slopes, starts, axis=1) - means**2))
+    ends = (np.repeat(means + sign * 12 * spreads, counts, axis=1) for sign in (-1, 1))
+    return np.ascontiguousarray(np.clip(slopes, *ends))
+
+
 def _continued(
     cloud: Cloud, study: Study, prior: Prior, moving: np.ndarray, rng: np.random.Generator
 ) -> Cloud:
@@ -229,11 +307,7 @@ def _continued(
         parts = zip(directions, np.split(slopes, cloud.starts[1:-1], axis=1), strict=True)
         slopes = np.concatenate([direction.T @ part for direction, part in parts], axis=1)
     count = int(np.clip(cloud.counts.mean() / 32, 4, 64)) if len(random) else 1
-    # Evenly spaced picks would fall in step with the quasi-random sequence.
-    picks = (np.arange(count) + rng.uniform(1e-6, 1 - 1e-6, (n_subjects, count))) / count
-    quantiles = np.arange(n_subjects)[:, None] + picks
-    chosen = np.searchsorted(np.cumsum(weighted.weights), quantiles)
-    x = complete(prior.means, random, np.moveaxis(cloud.points[:, chosen], 0, -1))
+    x = complete(prior.means, random, weighted.resample(np.arange(n_subjects), count, rng))
     sizes = np.full(len(moving), 1e-4)
     if slides:
         sizes = step_sizes(data_information(study, x[:, 0], prior.segments), prior.means)[moving]
@@ -246,6 +320,6 @@ def _continued(
         moving=moving,
         origin=prior.means[:, moving],
         slide=directions[:, random],
-        slopes=np.ascontiguousarray(slopes),
+        slopes=_winsorised(slopes, weighted),
         bends=bends,
     )

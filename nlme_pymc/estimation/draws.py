@@ -8,7 +8,7 @@ import xarray as xr
 from nlme_pymc.engine.chains import Chains, complete
 from nlme_pymc.engine.kernels.nuts import STATISTICS
 from nlme_pymc.engine.study import Study
-from nlme_pymc.estimation.cloud import Proposal
+from nlme_pymc.estimation.cloud import Weighted
 from nlme_pymc.model.population import Population, Prior
 
 _TUNING = ((30, 0.3), (60, 0.05))
@@ -38,24 +38,21 @@ def individual_values(
 def conditional_draws(
     population: Population,
     study: Study,
-    prior: Prior,
-    proposal: Proposal,
+    weighted: Weighted,
     draws: int,
     chains: int,
     rng: np.random.Generator,
 ) -> dict[str, xr.Dataset]:
-    """The ``posterior`` and ``sample_stats`` groups. The proposal's covariance is the metric."""
+    """The ``posterior`` and ``sample_stats`` groups.
+
+    Chains start from a resample of the cloud, so a subject's modes get chains by their weights.
+    """
+    prior, proposal = weighted.prior, weighted.proposal
     random, subjects = population.random, np.arange(len(prior.means))
     if not len(random):
         return {}
-    roots = np.linalg.cholesky(proposal.covariance)
-    noise = rng.standard_normal((len(subjects), chains, 16, len(random)))
-    tries = proposal.centre[:, None, None] + noise @ roots.mT[:, None]
-    x = complete(prior.means, random, tries)
-    values = study.evaluate(x, subjects[:, None, None], prior.segments, structural=False)[0]
-    # Dispersed, but not so far off a curved ridge that a chain could not return.
-    chosen = np.argmax(values > values.max(axis=2, keepdims=True) - 2 * len(random), axis=2)
-    starts = np.take_along_axis(tries, chosen[..., None, None], axis=2)[:, :, 0]
+    roots = np.linalg.cholesky(proposal.main[1])
+    starts = weighted.resample(subjects, chains, rng)
     sampler = Chains(study, random, starts, rng)
     for count, adaptation in (*_TUNING, (draws, 0.0)):
         result = sampler.sample(

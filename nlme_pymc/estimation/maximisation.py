@@ -9,20 +9,26 @@ import numpy as np
 from nlme_pymc.engine.chains import complete, data_information
 from nlme_pymc.engine.study import Study
 from nlme_pymc.estimation import saem
-from nlme_pymc.estimation.cloud import Cloud, Proposal, Weighted, draw_cloud
+from nlme_pymc.estimation.cloud import Cloud, Weighted, draw_cloud
+from nlme_pymc.estimation.modes import with_missed_modes
 from nlme_pymc.estimation.newton import Optimum, expand, maximise
+from nlme_pymc.estimation.proposal import Proposal
 from nlme_pymc.estimation.solution import Solution, Stream, generator
 from nlme_pymc.model.population import Population, Prior
 
 MAX_ITERATIONS, MAX_ROUNDS = 500, 40
 _TOTAL_POINTS = 2**17
 _LEAST_EFFECTIVE_SIZE = 30
+_MAX_TUNINGS = 5
 
 
-def cloud_sizes(n_subjects: int, precision: int) -> tuple[int, int]:
+def cloud_sizes(population: Population, precision: int) -> tuple[int, int]:
     """Points a subject: for a pilot that tunes the proposal, and for the result."""
-    usual = int(np.clip(2 ** np.round(np.log2(_TOTAL_POINTS / n_subjects)), 256, 4096))
-    return max(usual // 8, 128), usual * precision
+    total = _TOTAL_POINTS / (4 if population.model.trace.structure.system.integrated else 1)
+    usual = int(np.clip(2 ** np.round(np.log2(total / population.n_subjects)), 256, 4096))
+    return max(
+        usual // 8, min(usual, 128 if len(population.random) < 5 else 256)
+    ), usual * precision
 
 
 def moving_entries(population: Population, prior: Prior, proposal: Proposal) -> np.ndarray:
@@ -41,16 +47,17 @@ def _silent(message: str) -> None:
     pass
 
 
-@dataclass(frozen=True)
+@dataclass
 class Estimator:
-    """Every full cloud from one ``seed`` has the same standard points. Models that are estimated
-    with one seed therefore share most of their Monte Carlo error, and it cancels between them."""
+    """A ``seed`` and a ``point_set`` fix a full cloud's standard points. Related models that are
+    estimated on the same ones share most of their Monte Carlo error, which cancels between them."""
 
     population: Population
     study: Study
     seed: int
     precision: int = 1
     report: Callable[[str], None] = _silent
+    point_set: int = 0
 
     def estimate(
         self,
@@ -62,7 +69,7 @@ class Estimator:
         theta = self.population.start if theta is None else theta
         found = saem.explore(self.population, self.study, theta, rng, max_iterations, self.report)
         rounds = max(2, MAX_ROUNDS * max_iterations // MAX_ITERATIONS)
-        proposal = self._tuned(self.population.prior(found.history[-1]), found.proposal, rng)
+        proposal = self._surveyed(self.population.prior(found.history[-1]), found.proposal, rng)
         solution = self.finish(found.history[-1], proposal, rng, rounds)
         return replace(
             solution,
@@ -75,7 +82,9 @@ class Estimator:
         population, theta = self.population, self.population.start
         prior = population.prior(theta)
         proposal = saem.locate(self.study, population.random, prior, rng)
-        proposal = self._tuned(prior, self._tuned(prior, proposal, rng), rng)
+        proposal = self._tuned(prior, self._surveyed(prior, proposal, rng), rng)
+        if proposal.is_mixture:
+            proposal = self._surveyed(prior, proposal, rng)
         weighted = self.cloud(prior, proposal).weigh(prior, population.covariance.pairs)
         optimum = Optimum(theta, weighted, expand(population, theta, weighted))
         return self._solution(optimum, [theta], estimated=False, problem="")
@@ -88,10 +97,10 @@ class Estimator:
         thinning: int = 1,
     ) -> Cloud:
         """A full cloud or the first part of one, or a pilot's from the given generator."""
-        smallest, full = cloud_sizes(len(proposal.centre), self.precision)
+        smallest, full = cloud_sizes(self.population, self.precision)
         size = smallest if pilot else max(full // thinning, 128)
         moving = moving_entries(self.population, prior, proposal)
-        rng = pilot or generator(self.seed, Stream.POINTS)
+        rng = pilot or generator(self.seed, Stream.POINTS, self.point_set)
         return draw_cloud(self.study, self.population.random, prior, proposal, size, moving, rng)
 
     def finish(
@@ -112,6 +121,11 @@ class Estimator:
             if not full_rounds:
                 theta, proposal = self._loosened(theta, proposal)
             prior = self.population.prior(theta)
+            if full and not full_rounds and proposal.is_mixture:
+                wider = with_missed_modes(self.study, self.population.random, prior, proposal, rng)
+                proposal = proposal if wider is proposal else self._tuned(prior, wider, rng)
+            # Points that a proposal was fitted to would flatter it.
+            self.point_set += full and number > 1
             cloud = self.cloud(prior, proposal, None if full else rng)
             start = cloud.weigh(prior, self.population.covariance.pairs)
             fall = np.inf if last is None else last[1].minus2ll - start.minus2ll
@@ -120,27 +134,40 @@ class Estimator:
                 theta, proposal, reach, last = last[0], last[1].proposal, 0.4 * reach, None
                 continue
             optimum = maximise(self.population, theta, start, reach)
-            last, theta, proposal = (theta, start), optimum.theta, optimum.weighted.proposal
+            last, theta = (theta, start), optimum.theta
             history.append(theta)
             gain, full_rounds = start.minus2ll - optimum.weighted.minus2ll, full_rounds + full
             if full and _has_arrived(optimum, gain, patient=full_rounds < 3):
                 return self._solution(optimum, history, estimated=True, problem="")
-            small = (6.0 if optimum.interior else 1.0) + 0.05 * len(theta)
+            proposal = optimum.weighted.extended(self.study)
+            small = (
+                6.0 + 0.05 * len(theta) if optimum.left < 0.1 else 0.3 + min(start.mc_error, 1.0)
+            )
             near = gain < 10 if full else min(gain, fall) < small
-            reach = reach if optimum.interior else min(1.5 * reach, 1.0)
+            reach = min(1.5 * reach, 1.0) if optimum.left > 0.1 else reach
         problem = f"-2LL still fell by {gain:.2g} in the last round"
         return self._solution(optimum, history, estimated=True, problem=problem)
 
+    def _surveyed(self, prior: Prior, proposal: Proposal, rng: np.random.Generator) -> Proposal:
+        proposal = with_missed_modes(self.study, self.population.random, prior, proposal, rng)
+        return self._tuned(prior, proposal, rng)
+
     def _tuned(self, prior: Prior, proposal: Proposal, rng: np.random.Generator) -> Proposal:
-        size, nothing = cloud_sizes(len(proposal.centre), 1)[0], np.zeros(0, int)
-        cloud = draw_cloud(self.study, self.population.random, prior, proposal, size, nothing, rng)
-        return cloud.weigh(prior).proposal
+        """Adapt on small clouds, which go mostly to the roughest subjects, while any is very rough."""
+        size, random = cloud_sizes(self.population, 1)[0], self.population.random
+        for number in range(_MAX_TUNINGS):
+            larger = size * (2 if number else 1)
+            cloud = draw_cloud(self.study, random, prior, proposal, larger, np.zeros(0, int), rng)
+            proposal = cloud.weigh(prior).extended(self.study)
+            if proposal.roughness.mean() < 1.5:
+                break
+        return proposal
 
     def _loosened(self, theta: np.ndarray, proposal: Proposal) -> tuple[np.ndarray, Proposal]:
         """Reopen variances that have collapsed. The likelihood is so flat in their logarithms that
         they could not grow again, so only full clouds, which see the slope, may close them."""
         population, prior = self.population, self.population.prior(theta)
-        x = complete(prior.means, population.random, proposal.centre)
+        x = complete(prior.means, population.random, proposal.main[0])
         informed = np.diagonal(data_information(self.study, x, prior.segments).mean(axis=0))
         widest = np.minimum(0.2 * population.long_moves, 1e6)[population.random] ** 2
         wanted = saem.COLLAPSED / np.maximum(informed[population.random], saem.COLLAPSED / widest)
@@ -151,7 +178,7 @@ class Estimator:
         theta = population.covariance.nearest(theta, prior.covariance + added, population.free)
         values, vectors = np.linalg.eigh(population.covariance.matrix(theta) - prior.covariance)
         grown = vectors * np.maximum(values, 0) @ vectors.T
-        return theta, proposal._replace(covariance=proposal.covariance + grown)
+        return theta, proposal._replace(covariances=proposal.covariances + grown)
 
     def _solution(self, optimum: Optimum, history: list[np.ndarray], **verdict: Any) -> Solution:
         weighted, expansion = optimum.weighted, optimum.expansion
@@ -159,8 +186,8 @@ class Estimator:
         errors = weighted.feature_errors(self.population.covariance.pairs) @ expansion.loadings
         return Solution(
             optimum.theta,
-            *weighted.proposal[:2],
-            weighted.cloud.proposal.roughness,
+            *weighted.moments,
+            weighted.cloud.proposal,
             weighted.log_likelihoods,
             weighted.block_errors,
             expansion.information[order],
@@ -170,6 +197,7 @@ class Estimator:
             rounds=len(history) - 1,
             failed_solves=weighted.cloud.failed_solves,
             seed=self.seed,
+            point_set=self.point_set,
             precision=self.precision,
             **verdict,
         )
@@ -186,6 +214,11 @@ def _has_arrived(optimum: Optimum, gain: float, *, patient: bool) -> bool:
     starved = weighted.effective_sizes < np.minimum(
         _LEAST_EFFECTIVE_SIZE, weighted.cloud.counts / 8
     )
-    if patient and starved.any():
+    roughness = (weighted.cloud.counts / weighted.effective_sizes).mean()
+    if patient and (
+        starved.any() or roughness > 2 * (1 + weighted.cloud.proposal.roughness.mean())
+    ):
         return False
-    return gain < 0.1 or (optimum.interior and gain < 2 and abs(weighted.extents).sum() < 1)
+    return gain < np.clip(weighted.mc_error, 0.1, 0.4) or (
+        optimum.left < 0.03 and gain < 2 and abs(weighted.extents).sum() < 1
+    )

@@ -29,13 +29,12 @@ class Expansion(NamedTuple):
 
 
 class Optimum(NamedTuple):
-    """``interior`` if no step promises more; ``blocked`` if the cloud's reach ended the climb."""
+    """``left`` is the fall in -2LL that a step beyond the cloud's reach would still promise."""
 
     theta: np.ndarray
     weighted: Weighted
     expansion: Expansion
-    interior: bool = True
-    blocked: bool = False
+    left: float = 0.0
 
 
 def expand(population: Population, theta: np.ndarray, weighted: Weighted) -> Expansion:
@@ -112,11 +111,10 @@ def maximise(
     best, expansion = start, expand(population, theta, start)
     if not len(expansion.places):
         return Optimum(theta, best, expansion)
-    steps, radius, blocked, interior = _Steps(expansion), 1.0, 0, False
+    steps, radius, blocked = _Steps(expansion), 1.0, 0
     for _ in range(_MAX_STEPS):
         step, length, promise = steps.within(radius)
         if promise < _NEGLIGIBLE:
-            interior = not blocked or steps.within(np.inf)[2] < 10 * _NEGLIGIBLE
             break
         trial = theta.copy()
         trial[expansion.places] += step
@@ -129,8 +127,7 @@ def maximise(
                 break
         else:
             radius, blocked = 0.4 * length, blocked + (weighted is None)
-    left = steps.within(1.0)[2]
-    return Optimum(theta, best, expansion, interior, not interior and left > 0.2)
+    return Optimum(theta, best, expansion, steps.within(2.0)[2])
 
 
 def _trusted(

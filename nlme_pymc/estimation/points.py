@@ -6,39 +6,48 @@ import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
-DEGREES = 5.0
-# Consecutive parts of a set that are each balanced, so that their spread estimates the error.
-N_BLOCKS = 8
+from nlme_pymc.engine.kernels.importance import DEGREES
+
+_SHELLS = 2048
+
+
+def log_peak(size: int) -> float:
+    """The log density at the centre."""
+    ratio = special.gammaln((DEGREES + size) / 2) - special.gammaln(DEGREES / 2)
+    return float(ratio - size / 2 * np.log(DEGREES * np.pi))
 
 
 @cache
-def _radii(size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The radius in the middle of each of ``count`` equally likely shells, and the log density."""
+def _radii(size: int, count: int) -> np.ndarray:
+    """The radius in the middle of each of ``count`` equally likely shells."""
     share = special.betaincinv(size / 2, DEGREES / 2, (np.arange(count) + 0.5) / count)
-    constant = special.gammaln((DEGREES + size) / 2) - special.gammaln(DEGREES / 2)
-    constant -= size / 2 * np.log(DEGREES * np.pi)
-    return np.sqrt(DEGREES * share / (1 - share)), constant + (DEGREES + size) / 2 * np.log1p(
-        -share
-    )
+    return np.asarray(np.sqrt(DEGREES * share / (1 - share)))
 
 
-def standard_points(size: int, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A set for each of ``counts``, which are powers of 2. A row ends with its log density.
+def standard_points(
+    size: int, counts: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A table of points, and for each of ``counts``, which are powers of 2, where its set begins.
 
-    Points come in opposite pairs, with one pair in each shell, so that the error is in the
-    directions alone. Each subject turns the set at random, which makes their errors independent.
+    Points come in opposite pairs, with one pair in each shell of equal probability. Small sets
+    come in several versions with different radii, because a few fixed shells would be biased.
     """
     if size == 0:
-        return np.zeros((counts.sum(), 1))
-    sobol = qmc.Sobol(size + 1, rng=rng).random(counts.max() // 2)
+        return np.zeros((1, 0)), np.zeros_like(counts)
+    picks = rng.random(counts.shape[0])[:, None] + 0.382 * np.arange(counts.shape[1])
+    sobol = qmc.Sobol(size + 1, rng=rng).random(max(counts.max() // 2, _SHELLS))
     directions = special.ndtri(np.clip(sobol[:, 1:], 1e-12, None))
     directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
-    sets = []
-    for half in counts // 2:
-        radius, density = (a[(sobol[:half, 0] * half).astype(int)] for a in _radii(size, int(half)))
-        z = directions[:half] * radius[:, None]
-        sets.append(np.column_stack([z, density, -z, density]).reshape(-1, size + 1))
-    return np.concatenate(sets)
+    sets, sources = list[np.ndarray](), np.zeros_like(counts)
+    for count in np.unique(counts[counts > 0]):
+        half, shells = count // 2, max(int(count) // 2, _SHELLS)
+        versions = shells // half
+        shell = (sobol[:shells, 0] * half).astype(int) * versions + np.arange(shells) // half
+        z = directions[:shells] * _radii(size, shells)[shell, None]
+        chosen = (picks[counts == count] % 1 * versions).astype(int)
+        sources[counts == count] = sum(map(len, sets)) + chosen * count
+        sets.append(np.hstack([z, -z]).reshape(-1, size))
+    return np.concatenate(sets), sources
 
 
 def rotations(count: int, size: int, rng: np.random.Generator) -> np.ndarray:

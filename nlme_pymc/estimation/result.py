@@ -11,9 +11,11 @@ import xarray as xr
 from nlme_pymc.data.records import Data
 from nlme_pymc.dynamics.composition import name_of
 from nlme_pymc.engine.study import Study
+from nlme_pymc.estimation.cloud import Weighted
 from nlme_pymc.estimation.draws import conditional_draws, individual_values
 from nlme_pymc.estimation.likelihood import Likelihood, Method, check_method, summarise
 from nlme_pymc.estimation.linearization import Linearization, obstacle
+from nlme_pymc.estimation.maximisation import Estimator
 from nlme_pymc.estimation.modes import conditional_modes
 from nlme_pymc.estimation.solution import Solution, Stream, generator
 from nlme_pymc.estimation.uncertainty import Uncertainty, invert
@@ -133,7 +135,7 @@ class Fit:
         count = self.draws or (250 if self.data.n_subjects <= 1000 else 50)
         rng = generator(self.solution.seed, Stream.DRAWS)
         groups = conditional_draws(
-            self.population, self.study, self.prior, self.solution.proposal, count, self.chains, rng
+            self.population, self.study, self.cloud(8), count, self.chains, rng
         )
         rows = self.data.observations
         observed = rows[["dv", "time", "endpoint"]].assign(subject=self.data.subjects[rows.subject])
@@ -161,6 +163,14 @@ class Fit:
     def mode_positions(self) -> np.ndarray:
         random, proposal = self.population.random, self.solution.proposal
         return conditional_modes(self.study, random, self.prior, proposal)
+
+    def cloud(self, thinning: int) -> Weighted:
+        """A fraction of the importance points, drawn again and weighed at the estimates."""
+        estimator = Estimator(
+            self.population, self.study, self.solution.seed, point_set=self.solution.point_set
+        )
+        cloud = estimator.cloud(self.prior, self.solution.proposal, thinning=thinning)
+        return cloud.weigh(self.prior, self.population.covariance.pairs)
 
     @cached_property
     def linearization(self) -> Linearization:

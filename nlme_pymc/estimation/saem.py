@@ -12,8 +12,8 @@ import numpy as np
 from nlme_pymc.engine.chains import Chains, complete, data_information, inverse_root, precisions
 from nlme_pymc.engine.kernels.nuts import STATISTICS
 from nlme_pymc.engine.study import Study
-from nlme_pymc.estimation.cloud import Proposal
 from nlme_pymc.estimation.curvature import curvature, positive, step_sizes, summed_form
+from nlme_pymc.estimation.proposal import Proposal
 from nlme_pymc.estimation.start import starting_positions
 from nlme_pymc.model.population import Population, Prior
 
@@ -76,7 +76,7 @@ class Simulator:
         centre = draws.mean(axis=1)
         deviations, weight = draws - centre[:, None], len(self.random) + 1
         scatter = deviations.swapaxes(1, 2) @ deviations + weight * roots @ roots.swapaxes(1, 2)
-        return Proposal(centre, scatter / (draws.shape[1] + weight), np.ones(len(centre)))
+        return Proposal.single(centre, scatter / (draws.shape[1] + weight))
 
     def _roots(self, prior: Prior) -> np.ndarray:
         return inverse_root(self.information[:, self.random][:, :, self.random] + precisions(prior))

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from nlme_pymc.estimation.cloud import Proposal
+from nlme_pymc.estimation.proposal import Proposal
 
 
 class Stream(IntEnum):
@@ -41,6 +41,8 @@ class Solution:
 
     Attributes
     ----------
+    centre, covariance
+        The conditional moments of each subject's random entries.
     block_errors
         Terms whose squares add up to the Monte Carlo variance of -2LL.
     information, complete_information, score_noise
@@ -51,14 +53,14 @@ class Solution:
         of importance sampling.
     problem
         Why theta is not known to be the optimum; empty if it is, or if nothing was ``estimated``.
-    seed, precision
-        What the importance points came from, and the factor on their usual number.
+    proposal, seed, point_set, precision
+        What the last cloud's points came from, and the factor on their usual number.
     """
 
     theta: np.ndarray
     centre: np.ndarray
     covariance: np.ndarray
-    roughness: np.ndarray
+    proposal: Proposal
     log_likelihoods: np.ndarray
     block_errors: np.ndarray
     information: np.ndarray
@@ -70,8 +72,5 @@ class Solution:
     problem: str
     failed_solves: int
     seed: int
+    point_set: int
     precision: int
-
-    @property
-    def proposal(self) -> Proposal:
-        return Proposal(self.centre, self.covariance, self.roughness)

@@ -46,7 +46,8 @@ def error_ratio(solver: Solver, error: Pointer, trial: Pointer) -> float:
     peaks = stage(solver, PEAKS)
     largest = 1e-280
     for i in range(n + solver.n_integrated):
-        largest = max(largest, abs(trial[i * width]), abs(solver.states[i * width]))
+        if i >= n or solver.needed >> min(i, 63) & 1:
+            largest = max(largest, abs(trial[i * width]), abs(solver.states[i * width]))
     worst = 0.0
     for i in range(solver.n_integrated):
         k = (n + i) * width

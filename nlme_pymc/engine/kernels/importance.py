@@ -5,37 +5,81 @@ import math
 import numpy as np
 
 from nlme_pymc.compiler.native import helper, kernel, reduction
-from nlme_pymc.compiler.pointers import Pointer, at, floats, keep, record
+from nlme_pymc.compiler.pointers import Pointer, at, floats, integers, keep, record
 from nlme_pymc.engine.kernels.likelihood import PLAN, log_likelihood
+
+# The proposals' degrees of freedom, and the balanced parts of each subject's points.
+DEGREES, N_BLOCKS = 5, 8
+
+
+@helper
+def _squared_radius(point: Pointer, centres: Pointer, whiteners: Pointer, c: int, n: int) -> float:
+    radius = 0.0
+    for i in range(n):
+        z = 0.0
+        for j in range(i + 1):
+            z += whiteners[(c * n + i) * n + j] * (point[j] - centres[c * n + j])
+        radius += z * z
+    return radius
+
+
+@helper
+def _mixture_density(
+    point: Pointer, centres: Pointer, whiteners: Pointer, heights: Pointer, count: int, n: int
+) -> float:
+    total = 0.0
+    for c in range(count):
+        if heights[c] > 0.0:
+            radius = _squared_radius(point, centres, whiteners, c, n)
+            factor, height = 1.0 / math.sqrt(1.0 + radius / DEGREES), heights[c]
+            for _ in range(DEGREES + n):
+                height *= factor
+            total += height
+    return total
 
 
 @kernel
 def scatter(
     first: int, stride: int, plan_address: int, segments: np.ndarray, random: np.ndarray,
-    centres: np.ndarray, roots: np.ndarray, standard: np.ndarray, sources: np.ndarray,
+    means: np.ndarray, centres: np.ndarray, roots: np.ndarray, whiteners: np.ndarray,
+    heights: np.ndarray, counts: np.ndarray, standard: np.ndarray, sources: np.ndarray,
     starts: np.ndarray, structural: bool, kept: np.ndarray,
     points: np.ndarray, values: np.ndarray, slopes: np.ndarray,
 ) -> None:  # fmt: skip
-    """Evaluate subject i at ``centres[i] + roots[i] @ z``, for rows of ``standard`` from
-    ``sources[i]`` on. A row ends with its log density, which is taken off the log-likelihood.
-    ``slopes`` gets the entries ``kept`` of the gradient."""
-    plan, n, size = record(plan_address, PLAN), len(random), centres.shape[1]
-    memory = np.empty(2 * size + plan.work_size)
-    x, gradient, work = floats(memory), at(floats(memory), size), at(floats(memory), 2 * size)
-    for subject in range(first, len(centres), stride):
+    """Evaluate each subject's components at ``centre + root @ z``, for ``counts`` rows of
+    ``standard`` from ``sources`` on, a block at a time. ``values`` gets the log-likelihood less
+    the log of the mixture, and ``slopes`` the entries ``kept`` of the gradient."""
+    plan, n, size, parts = record(plan_address, PLAN), len(random), means.shape[1], counts.shape[1]
+    memory, total = np.empty(3 * size + plan.work_size), len(values)
+    x, gradient, point = floats(memory), at(floats(memory), size), at(floats(memory), 2 * size)
+    work, entries, blocks = at(point, size), integers(random), N_BLOCKS if n else 1
+    for subject in range(first, len(means), stride):
         for k in range(size):
-            x[k] = centres[subject, k]
-        for m in range(starts[subject], starts[subject + 1]):
-            z = at(floats(standard), (sources[subject] + m - starts[subject]) * (n + 1))
-            for i in range(n):
-                value = centres[subject, random[i]]
-                for j in range(n):
-                    value += roots[subject, i, j] * z[j]
-                x[random[i]] = points[i, m] = value
-            value = log_likelihood(plan, subject, x, floats(segments), structural, gradient, work)
-            values[m] = value - z[n]
-            for k in range(len(kept)):
-                slopes[k, m] = gradient[kept[k]] if value > -math.inf else 0.0
+            x[k] = floats(means)[subject * size + k]
+        m, own = integers(starts)[subject], subject * parts
+        mixture = at(floats(centres), own * n), at(floats(whiteners), own * n * n)
+        for piece in range(blocks * parts):
+            c = own + piece % parts
+            count, root = integers(counts)[c] // blocks, at(floats(roots), c * n * n)
+            for row in range(piece // parts * count, (piece // parts + 1) * count):
+                z = at(floats(standard), (integers(sources)[c] + row) * n)
+                for i in range(n):
+                    value = floats(centres)[c * n + i]
+                    for j in range(n):
+                        value += root[i * n + j] * z[j]
+                    x[entries[i]] = point[i] = floats(points)[i * total + m] = value
+                value = log_likelihood(
+                    plan, subject, x, floats(segments), structural, gradient, work
+                )
+                density = _mixture_density(
+                    point, mixture[0], mixture[1], at(floats(heights), own), parts, n
+                )
+                floats(values)[m] = value - math.log(density)
+                for k in range(len(kept)):
+                    floats(slopes)[k * total + m] = (
+                        gradient[integers(kept)[k]] if value > -math.inf else 0.0
+                    )
+                m += 1
     keep(memory)
 
 
@@ -122,4 +166,44 @@ def weigh(
             for j in range(i + 1):
                 covariance = dot(product, at(features, j * count), count)
                 second_moments[subject, i, j] = second_moments[subject, j, i] = covariance
+    keep(memory)
+
+
+@kernel
+def apportion(
+    first: int, stride: int, subjects: np.ndarray, starts: np.ndarray, points: np.ndarray,
+    weights: np.ndarray, centres: np.ndarray, whiteners: np.ndarray, log_heights: np.ndarray,
+    sums: np.ndarray,
+) -> None:  # fmt: skip
+    """The E-step of a normal mixture on weighted points. For each component, ``sums`` gets the
+    weighted products of (point - centre, 1) below its diagonal, and the squared weights in a corner."""
+    n, total, parts = points.shape[0], points.shape[1], centres.shape[1]
+    memory = np.empty(2 * n + 1 + parts)
+    point, gap, owned = floats(memory), at(floats(memory), n), at(floats(memory), 2 * n + 1)
+    for row in range(first, len(subjects), stride):
+        start, end = starts[subjects[row]], starts[subjects[row] + 1]
+        for m in range(start, end):
+            if floats(weights)[m] * (end - start) < 0.02:
+                continue
+            for i in range(n):
+                point[i] = floats(points)[i * total + m]
+            for c in range(parts):
+                owned[c] = floats(log_heights)[row * parts + c]
+                if owned[c] > -math.inf:
+                    radius = _squared_radius(
+                        point, floats(centres), floats(whiteners), row * parts + c, n
+                    )
+                    owned[c] -= 0.5 * radius
+            _normalise(owned, parts)
+            for c in range(parts):
+                if owned[c] > 1e-3:
+                    weight = owned[c] * floats(weights)[m]
+                    out = at(floats(sums), (row * parts + c) * (n + 1) * (n + 1))
+                    out[n] += weight * weight
+                    for i in range(n + 1):
+                        gap[i] = (
+                            point[i] - floats(centres)[(row * parts + c) * n + i] if i < n else 1.0
+                        )
+                        for j in range(i + 1):
+                            out[i * (n + 1) + j] += weight * gap[i] * gap[j]
     keep(memory)

@@ -9,16 +9,26 @@ from nlme_pymc.covariates.searches import cossac
 from nlme_pymc.data import datasets
 from nlme_pymc.data.reading import read_data
 from nlme_pymc.data.records import Data
-from nlme_pymc.dynamics import pd, pk
+from nlme_pymc.dynamics import pd, pk, survival
 from nlme_pymc.dynamics.composition import compose
 from nlme_pymc.dynamics.equations import solve
-from nlme_pymc.estimation.fitting import ConvergenceWarning, evaluate, fit
+from nlme_pymc.estimation.comparison import compare
+from nlme_pymc.estimation.fitting import ConvergenceWarning, evaluate, fit, sample_conditional
 from nlme_pymc.estimation.prediction import predict
 from nlme_pymc.estimation.result import Fit
+from nlme_pymc.model.discrete import binary, counts, ordinal
+from nlme_pymc.model.events import time_to_event
 from nlme_pymc.model.model import Model
-from nlme_pymc.model.observations import error
-from nlme_pymc.model.parameters import fixed, logitnormal, lognormal, normal, probitnormal
-from nlme_pymc.model.terms import categorical, linear, power
+from nlme_pymc.model.observations import error, log_error
+from nlme_pymc.model.parameters import auto, fixed, logitnormal, lognormal, normal, probitnormal
+from nlme_pymc.model.terms import (
+    categorical,
+    hockey_stick,
+    linear,
+    power,
+    proportional,
+    transformed,
+)
 
 __version__ = version("nlme-pymc")
 
@@ -30,24 +40,36 @@ __all__ = [
     "Fit",
     "Model",
     "Search",
+    "auto",
+    "binary",
     "categorical",
+    "compare",
     "compose",
     "cossac",
+    "counts",
     "datasets",
     "error",
     "evaluate",
     "fit",
     "fixed",
+    "hockey_stick",
     "linear",
+    "log_error",
     "logitnormal",
     "lognormal",
     "normal",
+    "ordinal",
     "pd",
     "pk",
     "power",
     "predict",
     "probitnormal",
+    "proportional",
     "read_data",
+    "sample_conditional",
     "solve",
+    "survival",
+    "time_to_event",
     "to_pymc",
+    "transformed",
 ]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
@@ -13,8 +14,10 @@ from nlme_pymc.bayes.priors import Theta, declare
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.data.records import Data
 from nlme_pymc.engine.study import Study, observed_by
+from nlme_pymc.estimation.guessing import with_guesses
 from nlme_pymc.estimation.result import Fit
 from nlme_pymc.model.model import Model
+from nlme_pymc.model.observations import EXACT, Row
 from nlme_pymc.model.population import Population
 
 
@@ -67,15 +70,30 @@ def _segment_table(population: Population, theta: Theta) -> Tensor:
 
 
 def _observe(population: Population, channels: Tensor, theta: Theta) -> None:
-    context, rows = pm.modelcontext(None), population.data.observations
-    for endpoint in Study(population).endpoints:
-        own, dim = endpoint.rows, f"{endpoint.name}_observation"
-        context.add_coord(dim, rows.index[own] if rows.index.is_unique else own)
-        sigmas = endpoint.sigmas(population.mean_columns(theta))
-        distribution = endpoint.observation.over_rows(endpoint.inputs(channels), sigmas)
-        context.register_rv(
-            distribution, endpoint.name, observed=rows.dv.to_numpy()[own], dims=(dim,)
-        )
+    """Rows with a plain distribution become an observed variable, and the others a potential."""
+    context, study = pm.modelcontext(None), Study(population)
+    for endpoint in study.endpoints:
+        rows, observation = population.data.observations.iloc[endpoint.rows], endpoint.observation
+        inputs, sigmas = endpoint.inputs(channels), endpoint.sigmas(population.mean_columns(theta))
+        kinds, values = observation.kinds(rows), observation.encode(rows)
+        if len(exact := np.flatnonzero(kinds == EXACT)):
+            dim = f"{endpoint.name}_observation"
+            context.add_coord(
+                dim, rows.index[exact] if rows.index.is_unique else endpoint.rows[exact]
+            )
+            own = inputs if len(exact) == len(rows) else [column[exact] for column in inputs]
+            distribution = observation.over_rows(own, sigmas)
+            context.register_rv(distribution, endpoint.name, observed=values[exact], dims=(dim,))
+        follows = np.diff(rows.subject, prepend=-1) == 0
+        terms = []
+        for kind in np.unique(kinds[kinds != EXACT]):
+            k = np.flatnonzero(kinds == kind)
+            previous = [pt.switch(follows[k], column[k - 1], 0.0) for column in inputs]
+            ends = pt.as_tensor(values[k]), pt.as_tensor(rows.limit.to_numpy()[k])
+            row = Row(*ends, [column[k] for column in inputs], previous)
+            terms.append(observation.log_likelihood(kind, row, sigmas))
+        if terms:
+            pm.Potential(endpoint.name + "_censored" * bool(len(exact)), pt.concatenate(terms))
 
 
 def to_pymc(
@@ -94,7 +112,8 @@ def to_pymc(
     if isinstance(fit, Fit):
         population, start = fit.population, fit.population.natural(fit.solution.theta)
     else:
-        population, start = Population(fit, observed_by(fit, data)), None  # type: ignore[arg-type]
+        data = observed_by(fit, data)  # type: ignore[arg-type]
+        population, start = Population(with_guesses(fit, data), data), None
     coords = {"subject": population.data.subjects.to_numpy(), "effect": effect_names(population)}
     with pm.Model(coords=coords, model=None) as model:
         theta, root = declare(population, priors or {}, start)

@@ -91,7 +91,9 @@ class Data:
     @cached_property
     def observations(self) -> pd.DataFrame:
         """The observed records, in file order."""
-        return self.records[self.records.observed]
+        records = self.records
+        opening = records.time.to_numpy()[self.first_records][records.subject]
+        return records.assign(at_first_time=records.time == opening)[records.observed]
 
     @cached_property
     def endpoints(self) -> tuple[str, ...]:

@@ -91,6 +91,19 @@ def _additional_doses(
     return source, np.where(np.isclose(times, nearest, rtol=1e-13, atol=0), nearest, times)
 
 
+def time_after_dose(data: Data) -> np.ndarray:
+    """For each observation, since the latest dose, ADDL doses included; NaN before the first."""
+    records, count = data.records, len(data.records)
+    is_dose = records.evid.isin([1, 4]).to_numpy()
+    epoch = np.cumsum((records.evid.to_numpy() >= 3) | (np.diff(records.subject, prepend=-1) > 0))
+    extra, extra_time = _additional_doses(records, is_dose, epoch)
+    times, epochs = np.append(extra_time, records.time), np.append(epoch[extra], epoch)
+    order = np.lexsort((times, epochs))
+    given = pd.Series(times).where(np.append(np.ones(len(extra), bool), is_dose))
+    latest = given[order].groupby(epochs[order]).ffill().sort_index().to_numpy()
+    return np.asarray((times - latest)[-count:][records.observed])
+
+
 def schedule(system: System, data: Data, segment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The events in the order in which they happen, and where each subject's events start.
 
@@ -119,6 +132,10 @@ def schedule(system: System, data: Data, segment: np.ndarray) -> tuple[np.ndarra
     kind = np.repeat([DOSE, *kinds], [len(extra), *(int(rows.sum()) for rows in kinds.values())])
     is_real = np.arange(len(row)) >= len(extra)
     when = np.concatenate([extra_time, time[row[is_real]]])
+    if any(state.tag.equation.is_clock for state in system.integrated):
+        later = resets & (np.diff(subject, prepend=-1) == 0)
+        refuse(records, later, "a reset (EVID 3 or 4) would restart the hazard. Give it a new ID.")
+        when[kind == RESET] = np.minimum(when[kind == RESET], 0.0)
     order = np.lexsort((row, is_real, when, epoch[row]))
     row, kind, is_real, when = row[order], kind[order], is_real[order], when[order]
 

@@ -108,15 +108,16 @@ class Study:
     def plan(self) -> int:
         """The plan's address, once it has the observation models too, which predictions skip."""
         rows = self.data.observations
-        kinds, back = np.zeros(len(rows), int), np.zeros(len(rows))
+        kinds, values, back = np.zeros(len(rows), int), np.zeros(len(rows)), np.zeros(len(rows))
         for _, observation, own, *_ in self.endpoints:
             kinds[own] = observation.kinds(rows.iloc[own])
+            values[own] = observation.encode(rows.iloc[own])
             back[own[1:]] = np.diff(own) * (np.diff(self.subject[own]) == 0)
         found, case = np.unique(
             np.column_stack([self.endpoint, kinds]), axis=0, return_inverse=True
         )
         names = list(self.model.observations)
-        self._observations = np.column_stack([case, rows.dv, rows.limit, back])
+        self._observations = np.column_stack([case, values, rows.limit, back])
         self._plan["observations"] = address(self._observations)
         cases = tuple(Case(names[k], int(kind)) for k, kind in found)
         self._plan["likelihood"] = compile_densities(self.model, cases)

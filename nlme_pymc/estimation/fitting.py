@@ -3,8 +3,11 @@
 import warnings
 from typing import Any
 
+import xarray as xr
+
 from nlme_pymc.data.records import Data
 from nlme_pymc.engine.study import Study, observed_by
+from nlme_pymc.estimation.guessing import with_guesses
 from nlme_pymc.estimation.maximisation import MAX_ITERATIONS, Estimator
 from nlme_pymc.estimation.progress import progress
 from nlme_pymc.estimation.result import Fit
@@ -67,7 +70,8 @@ def fit(
         Threads to use; all by default. The result for a seed is the same for any number.
     """
     check_counts(draws=draws, chains=chains, max_iterations=max_iterations, precision=precision)
-    population, seed = Population(model, observed_by(model, data)), whole_seed(random_seed)
+    data, seed = observed_by(model, data), whole_seed(random_seed)
+    population = Population(with_guesses(model, data), data)
     require_estimable(population)
     with progress("Fitting", progressbar) as report:
         estimator = Estimator(population, Study(population, cores), seed, precision, report)
@@ -96,3 +100,11 @@ def evaluate(
         estimator = Estimator(population, Study(population, cores), seed, precision, report)
         solution = estimator.evaluate(generator(seed, Stream.SEARCH))
     return Fit(population.model, population.data, solution, draws, chains, cores)
+
+
+def sample_conditional(model: Model, data: Data, **options: Any) -> xr.DataTree:
+    """Draw the parameters of new subjects, given their data and a model such as ``fit.model``.
+
+    The options are those of `evaluate`.
+    """
+    return xr.DataTree.from_dict(evaluate(model, data, **options).conditional_groups)

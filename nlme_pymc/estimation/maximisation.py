@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nlme_pymc.data.cells import listing
 from nlme_pymc.engine.chains import complete, data_information
 from nlme_pymc.engine.study import Study
 from nlme_pymc.estimation import saem
@@ -38,8 +39,8 @@ def moving_entries(population: Population, prior: Prior, proposal: Proposal) -> 
     remaining = np.mean(
         1 / np.diagonal(np.linalg.inv(proposal.covariance), axis1=1, axis2=2), axis=0
     )
-    narrow = np.sqrt(variances) < 0.2 * population.long_moves[random]
-    collapsed = random[narrow & (remaining > 0.9 * variances)]
+    narrow = np.sqrt(variances) < 0.6 * population.long_moves[random]
+    collapsed = random[narrow & (remaining > 0.8 * variances)]
     return np.union1d(population.estimated_shared, np.intersect1d(collapsed, population.estimated))
 
 
@@ -138,7 +139,9 @@ class Estimator:
             history.append(theta)
             gain, full_rounds = start.minus2ll - optimum.weighted.minus2ll, full_rounds + full
             if full and _has_arrived(optimum, gain, patient=full_rounds < 3):
-                return self._solution(optimum, history, estimated=True, problem="")
+                return self._solution(
+                    optimum, history, estimated=True, problem=self._starved(optimum.weighted)
+                )
             proposal = optimum.weighted.extended(self.study)
             small = (
                 6.0 + 0.05 * len(theta) if optimum.left < 0.1 else 0.3 + min(start.mc_error, 1.0)
@@ -180,6 +183,12 @@ class Estimator:
         grown = vectors * np.maximum(values, 0) @ vectors.T
         return theta, proposal._replace(covariances=proposal.covariances + grown)
 
+    def _starved(self, weighted: Weighted) -> str:
+        """A likelihood that rests on a point or two may be far off, whatever its error says."""
+        starved = weighted.effective_sizes < np.minimum(3, weighted.cloud.counts / 8)
+        labels = listing(self.population.data.subjects[starved])
+        return f"importance sampling found too few good points for subject {labels}" * bool(labels)
+
     def _solution(self, optimum: Optimum, history: list[np.ndarray], **verdict: Any) -> Solution:
         weighted, expansion = optimum.weighted, optimum.expansion
         order = np.ix_(*[np.argsort(expansion.places)] * 2)
@@ -219,6 +228,5 @@ def _has_arrived(optimum: Optimum, gain: float, *, patient: bool) -> bool:
         starved.any() or roughness > 2 * (1 + weighted.cloud.proposal.roughness.mean())
     ):
         return False
-    return gain < np.clip(weighted.mc_error, 0.1, 0.4) or (
-        optimum.left < 0.03 and gain < 2 and abs(weighted.extents).sum() < 1
-    )
+    stalled = gain < np.clip(weighted.mc_error, 0.1, 0.4) and (optimum.left < 1 or not patient)
+    return stalled or (optimum.left < 0.03 and gain < 2 and abs(weighted.extents).sum() < 1)

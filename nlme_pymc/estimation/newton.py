@@ -148,5 +148,5 @@ def _trusted(
     near = efficiency > _LEAST_EFFICIENCY and abs(weighted.extents).mean() < 4 * reach**2
     # A gain that rests on a few lucky points is not one.
     noise = np.linalg.norm(weighted.block_errors - start.block_errors)
-    sure = noise < 0.1 + 0.25 * abs(start.minus2ll - weighted.minus2ll)
+    sure = noise < max(0.1, 0.7 * start.mc_error) + 0.25 * abs(start.minus2ll - weighted.minus2ll)
     return weighted if near and sure else None

@@ -34,7 +34,7 @@ def standard_points(
     """
     if size == 0:
         return np.zeros((1, 0)), np.zeros_like(counts)
-    picks = rng.random(counts.shape[0])[:, None] + 0.382 * np.arange(counts.shape[1])
+    picks = rng.random((len(counts), 1)) + 0.382 * np.arange(counts.shape[1])
     sobol = qmc.Sobol(size + 1, rng=rng).random(max(counts.max() // 2, _SHELLS))
     directions = special.ndtri(np.clip(sobol[:, 1:], 1e-12, None))
     directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)

@@ -94,6 +94,11 @@ class Fit:
     def standard_errors(self) -> pd.Series:
         return self.uncertainty().standard_errors
 
+    @property
+    def unidentified(self) -> list[str]:
+        """The numbers that the data cannot determine, which therefore have no standard error."""
+        return self.uncertainty().unidentified
+
     @cached_property
     def modes(self) -> pd.DataFrame:
         """Each subject's most probable parameters and random effects: the EBEs."""
@@ -132,11 +137,6 @@ class Fit:
     @cached_property
     def idata(self) -> xr.DataTree:
         """Conditional draws given the estimates, in ``posterior``; the rest in other groups."""
-        count = self.draws or (250 if self.data.n_subjects <= 1000 else 50)
-        rng = generator(self.solution.seed, Stream.DRAWS)
-        groups = conditional_draws(
-            self.population, self.study, self.cloud(8), count, self.chains, rng
-        )
         rows = self.data.observations
         observed = rows[["dv", "time", "endpoint"]].assign(subject=self.data.subjects[rows.subject])
         tables = {
@@ -145,7 +145,17 @@ class Fit:
             "saem_history": self.history,
             "observed_data": observed.reset_index(names="row").rename_axis("observation"),
         }
-        return xr.DataTree.from_dict(groups | {name: as_dataset(t) for name, t in tables.items()})
+        return xr.DataTree.from_dict(
+            self.conditional_groups | {name: as_dataset(t) for name, t in tables.items()}
+        )
+
+    @cached_property
+    def conditional_groups(self) -> dict[str, xr.Dataset]:
+        count = self.draws or (250 if self.data.n_subjects <= 1000 else 50)
+        rng = generator(self.solution.seed, Stream.DRAWS)
+        return conditional_draws(
+            self.population, self.study, self.cloud(8), count, self.chains, rng
+        )
 
     @cached_property
     def population(self) -> Population:
@@ -187,7 +197,7 @@ class Fit:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __repr__(self) -> str:
-        likelihood, table = self.likelihood(), self.summary()
+        likelihood, table, uncertainty = self.likelihood(), self.summary(), self.uncertainty()
         formats = dict.fromkeys(["estimate", "se", "lower", "upper"], "{:.4g}".format)
         formats |= dict.fromkeys(["rse", "shrinkage"], "{:.0f}%".format)
         lines = [
@@ -198,7 +208,8 @@ class Fit:
             table.loc[:, (table != "").any()].to_string(
                 formatters=formats, na_rep="", index_names=False
             ),
-            f"Standard errors and 95% intervals by {self.uncertainty().method}.",
+            f"Standard errors and 95% intervals by {uncertainty.method}; "
+            f"condition number {uncertainty.condition_number:.3g}.",
         ]
         if changing := [c for c in self.start.regressors if self.data.varies(c)] + sorted(
             self.population.segments.varying

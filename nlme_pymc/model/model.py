@@ -10,10 +10,10 @@ from pytensor.misc.frozendict import frozendict
 from nlme_pymc.data.records import Data
 from nlme_pymc.dynamics.composition import name_of
 from nlme_pymc.model.description import describe
-from nlme_pymc.model.observations import Observation
-from nlme_pymc.model.parameters import Fixed, Parameter, as_parameter, number
+from nlme_pymc.model.observations import Observation, error
+from nlme_pymc.model.parameters import Auto, Fixed, Parameter, as_parameter, lognormal, number
 from nlme_pymc.model.terms import Term
-from nlme_pymc.model.tracing import Trace, trace
+from nlme_pymc.model.tracing import Trace, required, trace
 
 
 class Model:
@@ -25,9 +25,11 @@ class Model:
         A function of one subject on PyTensor scalars that returns named outputs. Its arguments
         bind by name: ``t``, ``doses``, the parameters and the regressors.
     parameters
-        Each parameter's distribution and starting values, such as ``nl.lognormal(8.0)``.
+        Each parameter's distribution and starting values, such as ``nl.lognormal(8.0)``. By
+        default, each argument that the structure requires is log-normal and starts from the data.
     observations
-        For each endpoint, ``nl.error(...)`` or a function that returns a PyMC distribution.
+        For each endpoint, ``nl.error(...)`` or a function that returns a PyMC distribution. The
+        default is a combined error on ``cp``.
     regressors
         Columns of the data that the functions take as arguments.
 
@@ -55,15 +57,18 @@ class Model:
     def __init__(
         self,
         structure: Callable[..., Any],
-        parameters: Mapping[str, Any],
-        observations: Mapping[str, Any],
+        parameters: Mapping[str, Any] | None = None,
+        observations: Mapping[str, Any] | None = None,
         *,
         regressors: Sequence[str] = (),
     ) -> None:
+        columns = (regressors,) if isinstance(regressors, str) else tuple(regressors)
+        if parameters is None:
+            parameters = {name: lognormal() for name in required(structure) if name not in columns}
+        observations = {"cp": error()} if observations is None else observations
         if not isinstance(observations, Mapping) or not observations:
             raise ValueError("observations= names each endpoint, as in {'cp': nl.error(prop=0.2)}.")
         declared = {name: as_parameter(name, value) for name, value in parameters.items()}
-        columns = (regressors,) if isinstance(regressors, str) else tuple(regressors)
         traced, observed = trace(structure, declared, columns, observations)
         self._set(structure=structure, parameters=declared, observations=observed, trace=traced)
         self._set(regressors=columns, effects={}, coefficients={}, correlations={})
@@ -80,6 +85,11 @@ class Model:
     @property
     def fixed(self) -> set[str]:
         return {name for name, value in self.values.items() if isinstance(value, Fixed)}
+
+    @property
+    def guessed(self) -> list[str]:
+        """The numbers that have no starting value yet."""
+        return [name for name, value in self.values.items() if isinstance(value, Auto)]
 
     @property
     def relations(self) -> set[tuple[str, str]]:
@@ -107,6 +117,10 @@ class Model:
                     raise ValueError(
                         f"{name} already has an effect of {term.column}. "
                         f"Remove it first, with without_effects({name}={term.column!r})."
+                    )
+                if not term.is_linear and self.parameters[name].scale.family != "lognormal":
+                    raise ValueError(
+                        f"A proportional term needs {name} to be log-normal. Use nl.linear."
                     )
                 merged[name] = (*merged.get(name, ()), term)
         return self._edited(effects=merged)
@@ -178,6 +192,10 @@ class Model:
                 f"The coefficients: {', '.join(k for k in known if k.startswith('beta_'))}."
             )
         return resolved
+
+    def integrating(self) -> Self:
+        """The model with its hazards integrated, as they must be if parameters change over time."""
+        return self._edited(trace=self.trace.integrating or self.trace)
 
     def __str__(self) -> str:
         return describe(self)

@@ -4,6 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +17,8 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor.random.op import RandomVariable
 
 from nlme_pymc.compiler.source import Tensor
-from nlme_pymc.model.parameters import number
+from nlme_pymc.data.cells import refuse
+from nlme_pymc.model.parameters import auto, number
 
 type Values = Mapping[str, Any]
 
@@ -34,7 +36,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Observation(ABC):
-    """``sigmas`` are the model's own positive parameters, named ``sigma_<key>_<endpoint>``."""
+    """``sigmas`` are the model's own positive parameters, such as ``sigma_add_<endpoint>``."""
 
     sigmas: Mapping[str, float] = field(default_factory=dict, kw_only=True)
 
@@ -72,6 +74,26 @@ class Observation(ABC):
             return np.full(len(inputs[0]), np.nan)
         return np.asarray(expected.eval(mode="FAST_COMPILE"))
 
+    def integrals(self, endpoint: str) -> dict[str, str]:
+        """The arguments that are integrals over time, each with the output that it integrates."""
+        return {}
+
+    def encode(self, rows: pd.DataFrame) -> np.ndarray:
+        """The observed values as the distribution takes them."""
+        if self.is_discrete:
+            refuse(rows, rows.dv % 1 > 0, "DV is not a whole number, as this distribution needs.")
+        return np.asarray(rows.dv)
+
+    def decode(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    @cached_property
+    def is_discrete(self) -> bool:
+        inputs = [pt.dscalar() for _ in self.arguments("")]
+        return not self.distribution(inputs, dict.fromkeys(self.sigmas, 1.0)).dtype.startswith(
+            "float"
+        )
+
     def kinds(self, rows: pd.DataFrame) -> np.ndarray:
         """Which of the log-likelihood's formulas each observed record needs."""
         side, bounded = rows.cens.to_numpy(), rows.limit.notna().to_numpy()
@@ -91,7 +113,8 @@ class Observation(ABC):
         return larger + pt.log1mexp(smaller - larger)
 
     def flat_names(self, endpoint: str) -> dict[str, str]:
-        return {key: f"sigma_{key}_{endpoint}" for key in self.sigmas}
+        spreads = ("add", "prop", "log")
+        return {key: f"{'sigma_' * (key in spreads)}{key}_{endpoint}" for key in self.sigmas}
 
     def updated(self, endpoint: str, values: Mapping[str, float]) -> Self:
         names = self.flat_names(endpoint)
@@ -99,28 +122,37 @@ class Observation(ABC):
 
 
 @dataclass(frozen=True)
-class Error(Observation):
+class OfOutput(Observation):
+    """A model that reads one output, by default the one named like its endpoint."""
+
+    output: str | None = None
+
+    def arguments(self, endpoint: str) -> tuple[str, ...]:
+        return (self.output or endpoint,)
+
+
+@dataclass(frozen=True)
+class Error(OfOutput):
     """A measurement that scatters around one output."""
 
     form: Literal["squares", "sum"] = "squares"
-    output: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.form not in ("squares", "sum"):
             raise ValueError(f"form must be 'squares' or 'sum', not {self.form!r}.")
-        if not {"add", "prop"} & set(self.sigmas):
-            raise ValueError("Give a starting value for add=, prop= or both.")
+        if not {"add", "prop", "log"} & set(self.sigmas):
+            raise ValueError("A residual error cannot be 0. Give add=, prop= or both.")
 
-    def arguments(self, endpoint: str) -> tuple[str, ...]:
-        return (self.output or endpoint,)
+    def encode(self, rows: pd.DataFrame) -> np.ndarray:
+        return np.asarray(rows.dv)
 
     def prediction(self, inputs: list[np.ndarray], sigmas: Values) -> np.ndarray:
         return inputs[0]
 
     @property
     def is_normal(self) -> bool:
-        return True
+        return "df" not in self.sigmas
 
     def normal_scale(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """``values`` on the scale on which the error adds to them, and that scale's slope."""
@@ -138,7 +170,10 @@ class Error(Observation):
         return np.sqrt(sigmas["add"] ** 2 + proportional**2)
 
     def distribution(self, inputs: list[Tensor], sigmas: Values) -> Tensor:
-        return pm.Normal.dist(inputs[0], self.spread(inputs[0], sigmas))
+        spread = self.spread(inputs[0], sigmas)
+        if self.is_normal:
+            return pm.Normal.dist(inputs[0], spread)
+        return pm.StudentT.dist(sigmas["df"], mu=inputs[0], sigma=spread)
 
     def _describe_spread(self, endpoint: str) -> str:
         names, (output,) = self.flat_names(endpoint), self.arguments(endpoint)
@@ -148,7 +183,34 @@ class Error(Observation):
         return " + ".join(parts)
 
     def describe(self, endpoint: str) -> str:
-        return f"Normal({self.arguments(endpoint)[0]}, {self._describe_spread(endpoint)})"
+        family = "Normal(" if self.is_normal else f"StudentT(df_{endpoint}, "
+        return f"{family}{self.arguments(endpoint)[0]}, {self._describe_spread(endpoint)})"
+
+
+@dataclass(frozen=True)
+class LogError(Error):
+    """A measurement whose logarithm scatters around that of one output."""
+
+    def encode(self, rows: pd.DataFrame) -> np.ndarray:
+        remedy = "Treat it as censored (BLQ), leave it out with MDV=1, or use nl.error."
+        refuse(rows, rows.dv <= 0, f"DV is not positive, so it has no logarithm. {remedy}")
+        return np.asarray(rows.dv)
+
+    def kinds(self, rows: pd.DataFrame) -> np.ndarray:
+        return super().kinds(rows.assign(limit=rows.limit.where(rows.limit > 0)))
+
+    def normal_scale(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.log(values), 1 / values
+
+    def spread(self, prediction: Any, sigmas: Values) -> Any:
+        return sigmas["log"]
+
+    def distribution(self, inputs: list[Tensor], sigmas: Values) -> Tensor:
+        # A prediction of 0 stays a number, so that a censored row can be certain of it.
+        return pm.LogNormal.dist(pt.log(pt.maximum(inputs[0], 1e-300)), sigmas["log"])
+
+    def describe(self, endpoint: str) -> str:
+        return f"LogNormal(log({self.arguments(endpoint)[0]}), sigma_log_{endpoint})"
 
 
 @dataclass(frozen=True)
@@ -180,20 +242,30 @@ def error(
     add: float | None = None,
     prop: float | None = None,
     form: Literal["squares", "sum"] = "squares",
+    df: float | None = None,
     output: str | None = None,
 ) -> Observation:
-    """Normal residual error, additive, proportional or both.
+    """Normal or Student t residual error: additive, proportional or both.
 
     Parameters
     ----------
     add, prop
-        Starting values of the standard deviations.
+        Starting values of the standard deviations, or ``nl.auto``. With neither, both are found.
     form
         How both combine: ``sqrt(add**2 + (prop * f)**2)``, or with ``"sum"``, ``add + prop * f``.
+    df
+        Degrees of freedom, to start from or fixed, which make the error Student t.
     output
         The structure's output ``f``, if it does not have the endpoint's name.
     """
-    return Error(form, output, sigmas=given_sigmas(add=add, prop=prop))
+    if add is None and prop is None:
+        add = prop = auto
+    return Error(output, form, sigmas=given_sigmas(add=add, prop=prop, df=df))
+
+
+def log_error(sigma: float = auto, *, output: str | None = None) -> Observation:
+    """Log-normal residual error, with standard deviation ``sigma`` on the log scale."""
+    return LogError(output, sigmas={"log": sigma})
 
 
 def given_sigmas(**sigmas: float | None) -> dict[str, float]:

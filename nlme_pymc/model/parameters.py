@@ -18,6 +18,16 @@ class Fixed(float):
         return f"fixed({float(self)!r})"
 
 
+class Auto(float):
+    """A starting value that is still to be found from the data."""
+
+    def __repr__(self) -> str:
+        return "auto"
+
+
+auto = Auto(1.0)
+
+
 def fixed(value: float) -> Fixed:
     """Freeze a number: a typical value, an omega, a coefficient or a residual error."""
     return Fixed(number(value, "A fixed value"))
@@ -27,7 +37,7 @@ def number(value: Any, what: str) -> float:
     """A finite float that remembers whether it is fixed."""
     if not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(f"{what} must be a finite number, not {value!r}.")
-    return value if isinstance(value, Fixed) else float(value)
+    return value if isinstance(value, Fixed | Auto) else float(value)
 
 
 @dataclass(frozen=True)
@@ -94,6 +104,8 @@ class Parameter:
                 f"A {self.scale.family} parameter lies between {self.scale.lower:g} and "
                 f"{self.scale.upper:g}, ends excluded, so it cannot be {self.typical:g}."
             )
+        if isinstance(self.omega, Auto) or (isinstance(self.typical, Auto) and self.scale != LOG):
+            raise ValueError("Only a log-normal parameter's typical value can be nl.auto.")
         if min(self.omega, self.iov) < 0:
             raise ValueError("omega and iov are standard deviations: give 0 or more.")
 
@@ -109,8 +121,11 @@ class Parameter:
         return replace(self, **changes) if changes else self
 
 
-def lognormal(typical: float, *, omega: float = 1.0, iov: float = 0.0) -> Parameter:
-    """A positive parameter whose logarithm is normal, with standard deviation ``omega``."""
+def lognormal(typical: float = auto, *, omega: float = 1.0, iov: float = 0.0) -> Parameter:
+    """A positive parameter whose logarithm is normal, with standard deviation ``omega``.
+
+    Without ``typical``, a parameter of the pharmacokinetic library starts from the data.
+    """
     return Parameter(LOG, typical, omega, iov)
 
 

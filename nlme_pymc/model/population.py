@@ -59,11 +59,15 @@ class Population:
     def __init__(self, model: Model, data: Data) -> None:
         self.model, self.data = model.resolve(data), data
         self.n_subjects = data.n_subjects
+        if model.guessed:
+            raise ValueError(f"{model.guessed[0]} has no value yet. Give it one, or fit the model.")
         values, frozen = self.model.values, self.model.fixed
         self.names = list(values)
         self.free = np.array([name not in frozen for name in self.names])
         self._place = {name: k for k, name in enumerate(self.names)}
         self.segments = Segments(self.model, data)
+        if self.segments.count > data.n_subjects:
+            self.model = self.model.integrating()
         self.typical = self.places([f"{name}_pop" for name in model.parameters])
         self.sigmas = self.places(
             [flat for key, o in model.observations.items() for flat in o.flat_names(key).values()]

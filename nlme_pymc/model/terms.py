@@ -6,6 +6,7 @@ it, and the engine differentiates it for its design matrices.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -129,8 +130,60 @@ class Power(Continuous):
 
 
 @dataclass(frozen=True)
+class Proportional(Continuous):
+    form = "proportional"
+    is_linear = False
+
+    def effect(self, basis: Any, coefficients: Any) -> Any:
+        return np.log1p(basis @ coefficients)
+
+    def describe(self, coefficients: list[str]) -> str:
+        return f"log(1 + {coefficients[0]} * ({self.column} - {self._ref_text}))"
+
+
+@dataclass(frozen=True)
+class HockeyStick(Continuous):
+    form = "hockey_stick"
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return "_below", "_above"
+
+    def _columns(self, values: np.ndarray) -> list[np.ndarray]:
+        return [np.minimum(values - self.ref, 0), np.maximum(values - self.ref, 0)]
+
+    def describe(self, coefficients: list[str]) -> str:
+        gap = f"{self.column} - {self._ref_text}"
+        slopes = f"{coefficients[0]} * min({gap}, 0) + {coefficients[1]} * max({gap}, 0)"
+        return slopes if self.is_linear else f"log(1 + {slopes})"
+
+
+@dataclass(frozen=True)
+class ProportionalHockeyStick(HockeyStick, Proportional):
+    form = "proportional_hockey_stick"
+
+
+@dataclass(frozen=True)
+class Transformed(Continuous):
+    function: Callable[[np.ndarray], np.ndarray] = field(kw_only=True)
+
+    form = "transformed"
+
+    def _columns(self, values: np.ndarray) -> list[np.ndarray]:
+        mapped = np.asarray(self.function(np.append(values, self.ref)), dtype=float)
+        return [np.where(np.isnan(values), np.nan, mapped[:-1] - mapped[-1])]
+
+    def describe(self, coefficients: list[str]) -> str:
+        name = getattr(self.function, "__name__", "f").replace("<lambda>", "f")
+        return f"{coefficients[0]} * ({name}({self.column}) - {name}({self._ref_text}))"
+
+
+@dataclass(frozen=True)
 class Categorical(Term):
+    """``groups`` pairs levels of the data with the level that stands for them."""
+
     levels: tuple[str, ...] | None = None
+    groups: tuple[tuple[str, str], ...] = ()
 
     form = "categorical"
 
@@ -141,7 +194,8 @@ class Categorical(Term):
 
     def _labels(self, data: Data) -> np.ndarray:
         codes, cells = pd.factorize(data.column(self.column), sort=True)
-        return np.asarray(np.array([*map(label, cells), None], dtype=object)[codes])
+        labels = [dict(self.groups).get(level, level) for level in map(label, cells)]
+        return np.asarray(np.array([*labels, None], dtype=object)[codes])
 
     def resolve(self, data: Data) -> Self:
         if self.levels is not None:
@@ -210,6 +264,40 @@ def linear(column: str, ref: float | None = None, **options: Any) -> Term:
     return Linear(column, ref, **options)
 
 
-def categorical(column: str, ref: Any = None, **options: Any) -> Term:
-    """A coefficient for each level but ``ref``, by default the commonest. See `power`."""
-    return Categorical(column, ref, **options)
+def proportional(column: str, ref: float | None = None, **options: Any) -> Term:
+    """A log-normal parameter times ``1 + beta * (column - ref)``, as in PsN. See `power`."""
+    return Proportional(column, ref, **options)
+
+
+def hockey_stick(
+    column: str, ref: float | None = None, *, proportional: bool = False, **options: Any
+) -> Term:
+    """Like `linear`, or `proportional`, with one slope below ``ref`` and another above it."""
+    return (ProportionalHockeyStick if proportional else HockeyStick)(column, ref, **options)
+
+
+def transformed(
+    column: str,
+    function: Callable[[np.ndarray], np.ndarray],
+    ref: float | None = None,
+    **options: Any,
+) -> Term:
+    """``beta * (function(column) - function(ref))``, for a function of a NumPy array."""
+    return Transformed(column, ref, function=function, **options)
+
+
+def categorical(
+    column: str,
+    ref: Any = None,
+    *,
+    groups: Mapping[Any, Collection[Any]] | None = None,
+    **options: Any,
+) -> Term:
+    """A coefficient for each level but ``ref``, by default the commonest. See `power`.
+
+    ``groups`` merges levels, as in ``{"low": [1, 2, 3]}``; those that it omits stay as they are.
+    """
+    pairs = [(label(level), label(name)) for name, own in (groups or {}).items() for level in own]
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError(f"A level of {column} is in two groups. Put each level in one.")
+    return Categorical(column, ref, groups=tuple(pairs), **options)

@@ -10,7 +10,7 @@ from pytensor.graph.traversal import ancestors, explicit_graph_inputs
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.dynamics.composition import name_of
-from nlme_pymc.dynamics.equations import Doses, scalar
+from nlme_pymc.dynamics.equations import Doses, scalar, solve
 from nlme_pymc.dynamics.generation import StructureGraph
 from nlme_pymc.dynamics.system import gather
 from nlme_pymc.model.observations import Observation, as_observation
@@ -21,12 +21,14 @@ from nlme_pymc.model.parameters import Parameter
 class Trace:
     """A model's graphs. They hold none of its numbers, so all its edits share them.
 
-    ``channels`` are the values, by name, that the observation models read.
+    ``channels`` are the values, by name, that the observation models read. ``integrating`` is the
+    same with cumulative hazards integrated, if this one has them in closed form.
     """
 
     structure: StructureGraph
     outputs: Mapping[str, Tensor]
     channels: tuple[str, ...]
+    integrating: "Trace | None"
 
 
 def _call_structure(structure: Callable[..., Any], symbols: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -64,6 +66,37 @@ def trace(
     outputs = _call_structure(structure, symbols | {"doses": Doses()})
     available = symbols | outputs
     observations = {key: as_observation(key, value, available) for key, value in declared.items()}
+    integrals = {k: v for e, o in observations.items() for k, v in o.integrals(e).items()}
+    clocks = {
+        k: _clock(k, available[v], symbols["t"]) for k, v in integrals.items() if v in available
+    }
+
+    def assemble(values: Mapping[str, Tensor], integrating: Trace | None = None) -> Trace:
+        channels = _channels(structure, observations, values, list(outputs))
+        graph = _graph(structure, channels, parameters, regressors, symbols)
+        return Trace(graph, outputs, tuple(channels), integrating)
+
+    alternative = assemble(available | clocks) if set(clocks) & set(available) else None
+    return assemble(clocks | available, alternative), observations
+
+
+def required(structure: Callable[..., Any]) -> list[str]:
+    arguments = inspect.signature(structure).parameters.values()
+    return [a.name for a in arguments if a.default is a.empty and a.name not in ("t", "doses")]
+
+
+def _clock(name: str, hazard: Tensor, time: Tensor) -> Tensor:
+    (state,) = solve(lambda t, total: {"total": hazard}, time).values()
+    state.name, state.tag.equation.is_clock = name, True
+    return state
+
+
+def _channels(
+    structure: Callable[..., Any],
+    observations: Mapping[str, Observation],
+    available: Mapping[str, Tensor],
+    outputs: list[str],
+) -> dict[str, Tensor]:
     channels = {}
     for endpoint, observation in observations.items():
         for name in observation.arguments(endpoint):
@@ -74,6 +107,16 @@ def trace(
                     "Rename it, or choose an output with output='...'."
                 )
             channels[name] = available[name]
+    return channels
+
+
+def _graph(
+    structure: Callable[..., Any],
+    channels: Mapping[str, Tensor],
+    parameters: Mapping[str, Parameter],
+    regressors: Sequence[str],
+    symbols: Mapping[str, Tensor],
+) -> StructureGraph:
     system = gather(list(channels.values()), symbols["t"])
     graphs = [*channels.values(), *system.expressions]
     if foreign := set(explicit_graph_inputs(graphs)) - {*symbols.values(), *system.states}:
@@ -90,7 +133,7 @@ def trace(
                 f"{', '.join(inspect.signature(structure).parameters)}."
             )
     phi = {name: pt.dscalar(f"phi_{name}") for name in parameters}
-    graph = StructureGraph(
+    return StructureGraph(
         symbols["t"],
         list(phi.values()),
         {symbols[name]: p.scale.natural(phi[name]) for name, p in parameters.items()},
@@ -98,4 +141,3 @@ def trace(
         list(channels.values()),
         system,
     )
-    return Trace(graph, outputs, tuple(channels)), observations

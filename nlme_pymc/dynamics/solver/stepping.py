@@ -53,6 +53,9 @@ def error_ratio(solver: Solver, error: Pointer, trial: Pointer) -> float:
         k = (n + i) * width
         peaks[i] = max(peaks[i], abs(solver.states[k]))
         size = max(abs(solver.states[k]), abs(trial[k]), 1e-5 * peaks[i], 1e-12 * largest)
+        if i >= solver.n_integrated - solver.plan.n_clocks:
+            # A cumulative hazard enters the log-likelihood as it is, so its scale is absolute.
+            size = max(size, 0.01)
         ratio = abs(error[i * width]) / size
         if not (ratio <= worst or math.isnan(worst)):
             worst = ratio

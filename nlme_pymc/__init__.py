@@ -1,11 +1,13 @@
 """Nonlinear mixed-effects models and their covariates, on PyMC."""
 
+from importlib import import_module
 from importlib.metadata import version
+from typing import Any
 
 from nlme_pymc.bayes.assembly import to_pymc
 from nlme_pymc.covariates.criteria import LRT, BICc
 from nlme_pymc.covariates.result import Search
-from nlme_pymc.covariates.searches import cossac
+from nlme_pymc.covariates.searches import cossac, samba, scm
 from nlme_pymc.data import datasets
 from nlme_pymc.data.reading import read_data
 from nlme_pymc.data.records import Data
@@ -61,15 +63,25 @@ __all__ = [
     "ordinal",
     "pd",
     "pk",
+    "plot",
     "power",
     "predict",
     "probitnormal",
     "proportional",
     "read_data",
+    "samba",
     "sample_conditional",
+    "scm",
     "solve",
     "survival",
     "time_to_event",
     "to_pymc",
     "transformed",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Matplotlib takes half a second to import, so the plots wait until they are wanted."""
+    if name == "plot":
+        return import_module("nlme_pymc.report.plot")
+    raise AttributeError(f"module 'nlme_pymc' has no attribute {name!r}")

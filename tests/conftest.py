@@ -1,9 +1,11 @@
+import matplotlib
 import pytest
 from hypothesis import settings
 
 import nlme_pymc as nl
 from tests import studies
 
+matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

@@ -16,7 +16,7 @@ class Conditional:
         assert score.theta is not None and score.centre is not None and score.covariance is not None
         self._theta, self._prior = score.theta, self._population.prior(score.theta)
         self.eta = score.centre - self._prior.means[:, self._population.random]
-        self.covariance = score.covariance
+        self.covariance, self.precision = score.covariance, np.linalg.inv(self._prior.covariance)
 
     def basis(self, index: int) -> np.ndarray:
         return np.asarray(self._judge.space.relations[index].basis[self._judge.scorer.subjects])

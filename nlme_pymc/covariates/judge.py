@@ -59,6 +59,7 @@ class Judge:
     def __init__(self, space: Space, scorer: Scorer, settings: Settings) -> None:
         self.space, self.scorer, self.settings = space, scorer, settings
         self.current, self.visited = space.start, [space.start]
+        self._sizes: dict[Key, tuple[int, float]] = {}
         self.entries: list[Entry] = []
         self.tests: dict[tuple[int, int], float] = {}
 
@@ -71,8 +72,10 @@ class Judge:
         return [m for m in self.space.additions(self.current) if m.key not in self.visited]
 
     def size(self, key: Key) -> tuple[int, float]:
-        population = self.space.population(key)
-        return int(population.free.sum()), bicc_penalty(population)
+        if key not in self._sizes:
+            population = self.space.population(key)
+            self._sizes[key] = int(population.free.sum()), bicc_penalty(population)
+        return self._sizes[key]
 
     def price(self, index: int, *, adding: bool) -> float:
         """The fall in -2LL that one relation must bring."""

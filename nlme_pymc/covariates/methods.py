@@ -7,6 +7,7 @@ import numpy as np
 from nlme_pymc.covariates.conditional import Conditional
 from nlme_pymc.covariates.criteria import LRT
 from nlme_pymc.covariates.judge import Judge
+from nlme_pymc.covariates.samba import propose_and_refit
 from nlme_pymc.covariates.space import Move
 
 
@@ -73,9 +74,22 @@ def cossac(judge: Judge) -> None:
     _finish(judge)
 
 
+def samba(judge: Judge) -> None:
+    propose_and_refit(judge)
+    _finish(judge)
+
+
+def samba_then_cossac(judge: Judge) -> None:
+    propose_and_refit(judge)
+    cossac(judge)
+
+
 def _finish(judge: Judge) -> None:
     """SCM on what draws cannot test. If it is harder to stay than to enter, on every removal."""
     criterion = judge.settings.criterion
     stricter = isinstance(criterion, LRT) and criterion.backward < criterion.forward
     _forward(judge, lambda move: not _testable(judge, move))
     _backward(judge, lambda move: stricter or not _testable(judge, move))
+
+
+STRATEGIES = {"COSSAC": cossac, "SCM": scm, "SAMBA": samba, "SAMBA-COSSAC": samba_then_cossac}

@@ -9,8 +9,12 @@ import pandas as pd
 from nlme_pymc.covariates.judge import Entry, Judge
 from nlme_pymc.covariates.settings import Settings
 from nlme_pymc.covariates.space import Key, Space
+from nlme_pymc.covariates.stability import selections
 from nlme_pymc.covariates.tasks import Score
+from nlme_pymc.estimation.fitting import check_counts
+from nlme_pymc.estimation.progress import progress
 from nlme_pymc.estimation.result import Fit
+from nlme_pymc.estimation.solution import Seed, Stream, generator, whole_seed
 from nlme_pymc.model.model import Model
 
 
@@ -59,6 +63,28 @@ class Search:
         population, theta = self.space.population(self.keys[row]), self.thetas[row]
         return population.model if theta is None else population.model_at(theta)
 
+    def stability(
+        self, draws: int = 200, *, random_seed: Seed = None, progressbar: bool = True
+    ) -> pd.DataFrame:
+        """How often each candidate is selected when this search runs on resampled subjects.
+
+        The resamples are scored on the importance-sampled likelihood, whichever the search used.
+        """
+        check_counts(draws=draws)
+        seed = self.settings.seed if random_seed is None else whole_seed(random_seed)
+        rng, space = generator(seed, Stream.RESAMPLING), self.space
+        with progress("Stability", progressbar) as report:
+            keys = selections(self.base, space, self.settings, draws, rng, report)
+        indices, best = range(len(space.relations)), self.keys[int(self.steps.best.idxmax())]
+        shares = np.array([np.mean([k in key for key in keys]) for k in indices])
+        columns = {
+            "frequency": shares,
+            "mc_error": np.sqrt(shares * (1 - shares) / draws),
+            "selected": [k in best for k in indices],
+        }
+        table = pd.DataFrame(columns, pd.Index(map(space.label, indices), name="relation"))
+        return table.sort_values("frequency", ascending=False, kind="stable")
+
     def __repr__(self) -> str:
         shown = ["step", "action", "minus2ll", "delta", "mc_error", "p_value", "scored", "accepted"]
         table = self.steps[shown + ["note"] * bool(self.steps.note.any())]
@@ -92,6 +118,7 @@ def _row(judge: Judge, entry: Entry, parent: int) -> dict[str, Any]:
     changes = [f"+ {label(k)}" for k in trial.move.added] + [
         f"- {label(k)}" for k in trial.move.removed
     ]
+    nested = trial.gap.df > 0 and not (trial.move.added and trial.move.removed and len(changes) > 2)
     close = trial.close and trial.score.how == "refined"
     return {
         "step": entry.step,
@@ -102,7 +129,7 @@ def _row(judge: Judge, entry: Entry, parent: int) -> dict[str, Any]:
         "delta": trial.change,
         "mc_error": trial.error,
         "df": trial.gap.df,
-        "p_value": np.exp(trial.gap.log_p) if trial.usable and trial.gap.df else np.nan,
+        "p_value": np.exp(trial.gap.log_p) if trial.usable and nested else np.nan,
         "correlation_p": np.exp(entry.log_p),
         "accepted": entry.accepted,
         "repeat": entry.repeat,

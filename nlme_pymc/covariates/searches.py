@@ -1,17 +1,18 @@
 """The calls that users make to search for covariates."""
 
 import warnings
-from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
-from nlme_pymc.covariates import methods
 from nlme_pymc.covariates.criteria import BICc, Criterion
+from nlme_pymc.covariates.journal import Journal
 from nlme_pymc.covariates.judge import Judge
+from nlme_pymc.covariates.methods import STRATEGIES
 from nlme_pymc.covariates.result import Search, conclude
 from nlme_pymc.covariates.scoring import FitScorer
 from nlme_pymc.covariates.settings import Settings
 from nlme_pymc.covariates.space import Candidates, Pairs, Space
+from nlme_pymc.data.files import PathLike
 from nlme_pymc.estimation.fitting import ConvergenceWarning, check_counts
 from nlme_pymc.estimation.likelihood import Method
 from nlme_pymc.estimation.progress import progress
@@ -21,7 +22,6 @@ from nlme_pymc.estimation.workers import Workers
 
 
 def _search(
-    strategy: Callable[[Judge], None],
     fit: Fit,
     candidates: Candidates,
     *,
@@ -31,6 +31,7 @@ def _search(
     exclude: Pairs = (),
     reweight: bool = True,
     executor: Executor | None = None,
+    checkpoint: PathLike | None = None,
     cores: int | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
@@ -48,10 +49,12 @@ def _search(
     )
     fit.likelihood(likelihood)
     space = Space(fit, candidates, include, exclude)
+    journal = Journal(checkpoint)
+    fit, settings = journal.open(fit, space, settings, seeded=random_seed is not None)
     with progress(settings.method, progressbar) as report:
-        scorer = FitScorer(fit, space, settings, Workers(executor), report)
+        scorer = FitScorer(fit, space, settings, Workers(executor), journal, report)
         judge, first = Judge(space, scorer, settings), scorer.scores[space.start]
-        strategy(judge)
+        STRATEGIES[settings.method](judge)
     search = conclude(judge, fit, scorer.fit(judge.current), first)
     if failed := sum(bool(score.doubt) for score in scorer.scores.values()):
         message = f"{failed} models could not be fitted and were passed over. See steps.note."
@@ -90,6 +93,8 @@ def cossac(
         False, every model gets its own SAEM run.
     executor
         A ``concurrent.futures.Executor`` for the fits. The result does not depend on it.
+    checkpoint
+        A folder in which to keep each finished step. The same call then resumes the search.
     cores, random_seed, progressbar
         As in `fit`.
 
@@ -100,4 +105,26 @@ def cossac(
     """
     check_counts(max_tries=max_tries)
     own: dict[str, Any] = {"forward_p": forward_p, "backward_p": backward_p, "max_tries": max_tries}
-    return _search(methods.cossac, fit, candidates, method="COSSAC", **own, **options)
+    return _search(fit, candidates, method="COSSAC", **own, **options)
+
+
+def scm(
+    fit: Fit, candidates: Candidates, *, scope_reduction: bool | float = False, **options: Any
+) -> Search:
+    """Stepwise search: add the best of all relations while one passes, then remove the worst.
+
+    With ``scope_reduction``, relations whose p-value in the first step is above a cutoff are set
+    aside, and tried again when no other passes. The cutoff is that number or, with True, the
+    forward level of the LRT (0.05 under BICc). The other options are those of `cossac`.
+    """
+    level = getattr(options.get("criterion"), "forward", 0.05)
+    cutoff = level if scope_reduction is True else scope_reduction or None
+    return _search(fit, candidates, method="SCM", scope_p=cutoff, **options)
+
+
+def samba(fit: Fit, candidates: Candidates, *, then_cossac: bool = False, **options: Any) -> Search:
+    """Search by SAMBA: each step takes every change that the conditional distributions propose.
+
+    With ``then_cossac``, COSSAC goes on from its result. The other options are those of `cossac`.
+    """
+    return _search(fit, candidates, method="SAMBA-COSSAC" if then_cossac else "SAMBA", **options)

@@ -1,8 +1,8 @@
 """The models that a search may visit. Each is a set of indices into the candidate relations."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from nlme_pymc.estimation.result import Fit
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.population import Population
 from nlme_pymc.model.terms import Term
+
+_CACHED_RECORDS = 5_000_000
 
 type Key = frozenset[int]
 type Candidates = Term | Iterable[Term] | Mapping[str, Term | Iterable[Term]]
@@ -82,7 +84,7 @@ class Space:
             if own is None or own.form != term.form:
                 self._admit(parameter, term)
         self.start: Key = frozenset(start)
-        self.population = lru_cache(maxsize=2048 if self.data.n_subjects < 500 else 8)(self._build)
+        self._populations: dict[Key, Population] = {}
 
     def _admit(self, parameter: str, term: Term) -> None:
         varies = self.data.varies(term.column)
@@ -100,8 +102,19 @@ class Space:
             effects.setdefault(self.relations[k].parameter, []).append(self.relations[k].term)
         return self.root.with_effects(**effects)
 
-    def _build(self, key: Key) -> Population:
-        return Population(self.model(key), self.data)
+    def population(self, key: Key) -> Population:
+        if key not in self._populations:
+            if len(self._populations) * len(self.data.records) > _CACHED_RECORDS:
+                self._populations.clear()
+            self._populations[key] = Population(self.model(key), self.data)
+        return self._populations[key]
+
+    def over(self, data: Data, subjects: np.ndarray) -> "Space":
+        """The same models, over a resample of the subjects."""
+        space = copy.copy(self)
+        space.data, space._populations = data, {}
+        space.relations = [replace(r, basis=r.basis[subjects]) for r in self.relations]
+        return space
 
     def additions(self, key: Key) -> list[Move]:
         """Each absent relation, in place of its rival form if that is present."""

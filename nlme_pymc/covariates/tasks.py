@@ -85,7 +85,7 @@ def fit_model(
     precision: int,
     method: Method,
     cores: int | None,
-) -> Score:
+) -> list[Score]:
     """A full fit from ``theta``: SAEM and the finish or, on a relative's points, the finish alone.
 
     The first of ``seeds`` is that of the importance points, and the rest steer the climb.
@@ -98,16 +98,16 @@ def fit_model(
         else:
             estimator.point_set = source.point_set
             solution = estimator.finish(theta, source.proposal, rng, near=near)
-        return score_of(Fit(population.model, population.data, solution, cores=cores), method)
+        return [score_of(Fit(population.model, population.data, solution, cores=cores), method)]
     except _NUMERICAL as error:
-        return _failure(error)
+        return [_failure(error)]
 
 
 def climb(population: Population, parent: Population, start: Optimum) -> Optimum:
     """The optimum of a relative of ``parent``, on the cloud that gave ``start``."""
     theta = population.borrow(parent, start.theta)
     weighted = start.weighted.cloud.weigh(population.prior(theta), population.covariance.pairs)
-    return maximise(population, theta, weighted)
+    return maximise(population, theta, weighted, negligible=0.01)
 
 
 def _value(fit: Fit, population: Population, optimum: Optimum, method: Method) -> float:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection, Mapping
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -108,6 +109,31 @@ class Data:
         selected = self._edited(records=self.records.assign(observed=observed))
         selected._drop_unobserved_subjects()
         return selected
+
+    def resample(self, subjects: np.ndarray) -> Self:
+        """A study of the subjects at these positions, repeats included, labelled from 1."""
+        counts = np.diff(self.first_records, append=len(self.records))[subjects]
+        offsets = self.first_records[subjects] - (np.cumsum(counts) - counts)
+        rows = np.arange(counts.sum()) + np.repeat(offsets, counts)
+        return self._edited(
+            records=self.records.iloc[rows].assign(
+                subject=np.repeat(np.arange(len(counts)), counts)
+            ),
+            covariates=self.covariates.iloc[rows],
+            subjects=pd.RangeIndex(1, len(counts) + 1, name="subject"),
+        )
+
+    @property
+    def digest(self) -> str:
+        """A SHA-256 hash of what the records say, whatever file or frame they came from."""
+        total = sha256(self.carry.encode())
+        for name, column in [*self.records.items(), *self.covariates.items(), ("", self.subjects)]:
+            if pd.api.types.is_numeric_dtype(column):
+                content = np.nan_to_num(np.asarray(column, "<f8"), nan=-np.inf).tobytes()
+            else:
+                content = "\0".join(map(str, column)).encode()
+            total.update(str(name).encode() + content)
+        return total.hexdigest()
 
     def join(self, table: pd.DataFrame, *, missing: Collection[Any] = ()) -> Self:
         """Add covariates from a table with one row for each subject, such as ``fit.modes``.

@@ -59,6 +59,20 @@ class Cloud:
         offsets = np.outer(self.counts // N_BLOCKS, range(N_BLOCKS))
         return np.ravel(self.starts[:-1, None] + offsets)
 
+    def take(self, subjects: np.ndarray) -> "Cloud":
+        """The cloud of a resample of the subjects."""
+        starts = np.append(0, np.cumsum(self.counts[subjects]))
+        columns = np.arange(starts[-1]) + np.repeat(
+            self.starts[subjects] - starts[:-1], np.diff(starts)
+        )
+        parts: dict[str, Any] = {
+            k: getattr(self, k)[subjects] for k in ("origin", "slide", "bends")
+        }
+        parts |= {
+            k: getattr(self, k).take(columns, axis=-1) for k in ("points", "values", "slopes")
+        }
+        return replace(self, starts=starts, proposal=self.proposal.take(subjects), **parts)
+
     def weigh(self, prior: Prior, pairs: np.ndarray = NO_PAIRS) -> "Weighted":
         n_subjects, size = len(prior.means), len(self.random)
         moves = np.ascontiguousarray(prior.means[:, self.moving] - self.origin)

@@ -10,8 +10,7 @@ from nlme_pymc.estimation.curvature import positive, summed_form
 from nlme_pymc.model.population import Population
 
 _MAX_STEPS = 25
-# A step that promises less than this, in -2LL, is not taken.
-_NEGLIGIBLE = 1e-3
+_DAMPING = np.append(0.0, np.geomspace(1e-4, 1e12, 160))[:, None]
 # How far weights may degrade: the geometric mean of the effective sizes, against the start's.
 _LEAST_EFFICIENCY = 0.4
 
@@ -90,8 +89,7 @@ class _Steps:
 
     def within(self, radius: float) -> tuple[np.ndarray, float, float]:
         """A step, its length, and the fall in -2LL that it promises."""
-        damping = np.concatenate([[0.0], np.geomspace(1e-4, 1e12, 160)])[:, None]
-        steps = self._slopes / (self._bends + damping)
+        steps = self._slopes / (self._bends + _DAMPING)
         lengths = np.linalg.norm(steps, axis=1)
         best = min(int(np.sum(lengths > radius)), len(lengths) - 1)
         step = steps[best]
@@ -100,11 +98,16 @@ class _Steps:
 
 
 def maximise(
-    population: Population, theta: np.ndarray, start: Weighted, reach: float = 1.0
+    population: Population,
+    theta: np.ndarray,
+    start: Weighted,
+    reach: float = 1.0,
+    negligible: float = 1e-3,
 ) -> Optimum:
     """The best point that a cloud can vouch for, from ``start``, its weighing at ``theta``.
 
-    ``reach`` scales how far the likelihood is continued in the moving entries.
+    ``reach`` scales how far the likelihood is continued in the moving entries. A step that
+    promises a ``negligible`` fall in -2LL is not taken.
     """
     if start.minus2ll == np.inf:
         raise FloatingPointError("A subject has no importance point with a finite likelihood.")
@@ -114,7 +117,7 @@ def maximise(
     steps, radius, blocked = _Steps(expansion), 1.0, 0
     for _ in range(_MAX_STEPS):
         step, length, promise = steps.within(radius)
-        if promise < _NEGLIGIBLE:
+        if promise < negligible:
             break
         trial = theta.copy()
         trial[expansion.places] += step

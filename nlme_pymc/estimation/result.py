@@ -10,6 +10,7 @@ import xarray as xr
 
 from nlme_pymc.data.records import Data
 from nlme_pymc.dynamics.composition import name_of
+from nlme_pymc.engine.chains import complete
 from nlme_pymc.engine.study import Study
 from nlme_pymc.estimation.cloud import Weighted
 from nlme_pymc.estimation.draws import conditional_draws, individual_values
@@ -173,6 +174,22 @@ class Fit:
     def mode_positions(self) -> np.ndarray:
         random, proposal = self.population.random, self.solution.proposal
         return conditional_modes(self.study, random, self.prior, proposal)
+
+    @cached_property
+    def fingerprint(self) -> np.ndarray:
+        """The subjects' log-likelihoods at fixed points. Any change to the equations shows in them,
+        and a change of wording, of Python or of PyTensor does not."""
+        centres, covariances = self.solution.proposal.main
+        points = (
+            centres[:, None]
+            + np.arange(2)[:, None] * 0.3 * np.sqrt(np.diagonal(covariances, 0, 1, 2))[:, None]
+        )
+        x = complete(self.prior.means, self.population.random, points)
+        return self.study.evaluate(x, np.arange(len(x))[:, None], self.prior.segments)[0]
+
+    def matches(self, fingerprint: np.ndarray) -> bool:
+        slack = 1e-2 if self.start.trace.structure.system.integrated else 1e-6
+        return bool(np.allclose(self.fingerprint, fingerprint, rtol=slack / 100, atol=slack))
 
     def cloud(self, thinning: int) -> Weighted:
         """A fraction of the importance points, drawn again and weighed at the estimates."""

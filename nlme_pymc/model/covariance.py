@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -57,11 +58,11 @@ class Covariance:
             )
         return np.asarray(matrix * correlation)
 
-    @property
+    @cached_property
     def places(self) -> np.ndarray:
         return np.unique(np.concatenate([self.log_sd, *(block.places for block in self.blocks)]))
 
-    @property
+    @cached_property
     def pairs(self) -> np.ndarray:
         """The entries on and below the diagonal that can be other than 0."""
         pattern = np.eye(len(self.log_sd), dtype=bool)

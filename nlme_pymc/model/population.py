@@ -6,9 +6,10 @@ of its records only), then the logarithms of the residual errors. Some entries o
 the others equal their mean.
 """
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -121,7 +122,19 @@ class Population:
     def borrow(self, other: "Population", theta: np.ndarray) -> np.ndarray:
         """theta for this model from a relative's, which differs in its coefficients only."""
         known = dict(zip(other.names, theta, strict=True))
-        return np.array([known.get(name, 0.0) for name in self.names])
+        for name, terms in other.model.effects.items():
+            for term in terms:
+                if term not in self.model.effects.get(name, ()):
+                    known |= dict.fromkeys(term.coefficient_names(name), 0.0)
+        return np.where(self.free, [known.get(name, 0.0) for name in self.names], self.start)
+
+    def take(self, subjects: np.ndarray) -> Self:
+        """The distribution of these subjects' ``x``, for weighing points that exist already."""
+        design, _ = self._first_design, self.long_moves
+        taken = copy.copy(self)
+        taken.effects = [effect._replace(basis=effect.basis[subjects]) for effect in self.effects]
+        taken.n_subjects, vars(taken)["_first_design"] = len(subjects), design[subjects]
+        return taken
 
     def model_at(self, theta: np.ndarray) -> Model:
         values = zip(self.names, self.natural(theta).tolist(), self.free, strict=True)

@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 
 from threadpoolctl import threadpool_limits
 
@@ -22,18 +23,24 @@ from tests import reference
 from tests.benchmarks.cases import CASES
 
 
+def timed(function):
+    """Seconds with BLAS on one thread, and the result."""
+    with threadpool_limits(1):
+        began = time.perf_counter()
+        result = function()
+        return time.perf_counter() - began, result
+
+
 def whole_fit(model, data, seed, cores=1):
-    """Seconds for the estimates, their standard errors and -2LL; and the fit."""
-    began = time.perf_counter()
+    """The estimates, their standard errors and -2LL."""
     fit = nl.fit(model, data, cores=cores, random_seed=seed, progressbar=False)
     _ = fit.standard_errors, fit.likelihood()
-    return time.perf_counter() - began, fit
+    return fit
 
 
 def warm_fit(model, data, cores=1, repeats=3):
     """The median time over seeds after a first call, and the fits."""
-    with threadpool_limits(1):
-        runs = [whole_fit(model, data, seed, cores) for seed in range(1 + repeats)][1:]
+    runs = [timed(partial(whole_fit, model, data, seed, cores)) for seed in range(1 + repeats)][1:]
     return statistics.median(seconds for seconds, _ in runs), [fit for _, fit in runs]
 
 

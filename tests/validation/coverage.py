@@ -26,9 +26,8 @@ def main(count=200):
                 results.append((ends.lower < TRUTH) & (ends.upper > TRUTH))
         for method, results in covered.items():
             rates = 100 * pd.DataFrame(results).mean()
-            print(
-                f"{name}, {method}: {rates.round(1).to_dict()}, mean {rates.mean():.1f}; {converged} converged"
-            )
+            print(f"{name}, {method}: {rates.round(1).to_dict()}, mean {rates.mean():.1f}")
+        print(f"{name}: {converged} of {count} converged")
 
 
 if __name__ == "__main__":

@@ -85,3 +85,23 @@ def test_theophylline_against_monolix():
     theirs = dict(zip(names, reference.result("monolix_theophylline")["estimates"].values()))
     model = nl.Model(nl.pk.oral_1cpt, observations={"cp": nl.error(form="sum")})
     assert_no_worse(model, reference.data("cossac/theophylline.csv"), theirs)
+
+
+def test_theophylline_against_nonmem():
+    def structure(t, doses, ka, V, k):
+        return nl.pk.oral_1cpt(t, doses, V, k * V, ka)
+
+    starts = {"ka": nl.lognormal(1), "V": nl.lognormal(20), "k": nl.lognormal(0.1)}
+    model = nl.Model(structure, starts, {"cp": nl.error(add=0.5, prop=0.2)}).with_correlation(
+        *starts
+    )
+    nonmem = reference.result("nonmem_theophylline")["FOCEI"]
+    sd = np.sqrt([row[-1] for row in nonmem["omega_lower"]])
+    correlations = [
+        nonmem["omega_lower"][j][i] / sd[i] / sd[j] for i, j in [(0, 1), (0, 2), (1, 2)]
+    ]
+    values = [*nonmem["theta"], *sd, *correlations, *np.sqrt(nonmem["sigma"][::-1])]
+    frame = reference.frame("other/theophylline_132.csv")
+    assert_no_worse(
+        model, nl.Data(frame.assign(AMT=320 * frame.EVID)), dict(zip(model.values, values))
+    )

@@ -1,0 +1,117 @@
+"""How often a search selects each relation when the subjects are resampled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nlme_pymc.covariates.journal import Journal
+from nlme_pymc.covariates.judge import Judge
+from nlme_pymc.covariates.methods import STRATEGIES
+from nlme_pymc.covariates.scoring import FitScorer, Scorer
+from nlme_pymc.covariates.settings import Settings
+from nlme_pymc.covariates.space import Key, Space
+from nlme_pymc.covariates.tasks import Score
+from nlme_pymc.engine.study import Study
+from nlme_pymc.estimation.cloud import Cloud
+from nlme_pymc.estimation.maximisation import Estimator
+from nlme_pymc.estimation.newton import maximise
+from nlme_pymc.estimation.result import Fit
+from nlme_pymc.estimation.workers import Workers
+from nlme_pymc.model.population import Population
+
+_THINNING = 16
+# A Newton step that promises less than this is credited with its promise, and not taken.
+_TAKEN_ON_TRUST = 0.5
+_MAX_CLIMBS = 6
+
+
+class ResampleScorer:
+    """Scores every model on a resample of one cloud's subjects, by weights alone."""
+
+    def __init__(self, fit: Fit, space: Space, cloud: Cloud, subjects: np.ndarray) -> None:
+        self.subjects, self._space, self._cloud = subjects, space, cloud.take(subjects)
+        self._populations: dict[Key, Population] = {}
+        theta = self.population(space.start).borrow(fit.population, fit.solution.theta)
+        self.scores = {space.start: self._score(space.start, theta)}
+
+    def population(self, key: Key) -> Population:
+        if key not in self._populations:
+            self._populations[key] = self._space.population(key).take(self.subjects)
+        return self._populations[key]
+
+    def screen(self, parent: Key, keys: Sequence[Key]) -> None:
+        theta = self.scores[parent].theta
+        assert theta is not None
+        for key in keys:
+            if key not in self.scores:
+                self.scores[key] = self._score(
+                    key, self.population(key).borrow(self.population(parent), theta)
+                )
+
+    def confirm(self, parent: Key, keys: Sequence[Key]) -> None:
+        """Its scores are final."""
+
+    def refine(self, keys: Sequence[Key]) -> None:
+        """Its scores are final."""
+
+    def _score(self, key: Key, theta: np.ndarray) -> Score:
+        population = self.population(key)
+        weighted = self._cloud.weigh(population.prior(theta), population.covariance.pairs)
+        for _ in range(_MAX_CLIMBS):
+            before = weighted.minus2ll
+            theta, weighted, _, left = maximise(population, theta, weighted, 2.0, _TAKEN_ON_TRUST)
+            if left < _TAKEN_ON_TRUST or weighted.minus2ll == before:
+                break
+        value = weighted.minus2ll - min(left, _TAKEN_ON_TRUST)
+        return Score("refined", value, np.zeros(1), 0.0, "", theta, *weighted.moments)
+
+
+def _refitting(
+    fit: Fit, space: Space, settings: Settings, subjects: np.ndarray
+) -> tuple[Space, Scorer]:
+    data = fit.data.resample(subjects)
+    population, seed = Population(fit.start, data), fit.solution.seed
+    estimator = Estimator(population, Study(population, settings.cores), seed)
+    start = fit.solution.theta, fit.solution.proposal.take(subjects)
+    base = replace(
+        fit, data=data, solution=estimator.finish(*start, np.random.default_rng(subjects))
+    )
+    space = space.over(data, subjects)
+    return space, FitScorer(
+        base, space, settings, Workers(None), Journal(None), lambda message: None
+    )
+
+
+def selections(
+    fit: Fit, space: Space, settings: Settings, draws: int, rng: np.random.Generator,
+    report: Callable[[str], None],
+) -> list[Key]:  # fmt: skip
+    """The model that each resample's search ends on.
+
+    The resamples share the base fit's points. Only candidates that change the likelihood where
+    those points cannot follow, as time-varying ones do, make each resample a search of its own.
+    """
+    cloud, names = fit.cloud(_THINNING).cloud, list(fit.start.parameters)
+    weighable = (
+        all(
+            r.individual
+            or (names.index(r.parameter) in cloud.moving and not fit.data.varies(r.term.column))
+            for r in space.relations
+        )
+        and space.population(space.start).slots == fit.population.slots
+    )
+    keys = []
+    for number, subjects in enumerate(
+        rng.integers(fit.data.n_subjects, size=(draws, fit.data.n_subjects))
+    ):
+        report(f"resample {number + 1} of {draws}")
+        scorer: Scorer
+        if weighable:
+            own, scorer = space, ResampleScorer(fit, space, cloud, subjects)
+        else:
+            own, scorer = _refitting(fit, space, settings, subjects)
+        judge = Judge(own, scorer, settings)
+        STRATEGIES[settings.method](judge)
+        keys.append(judge.current)
+    return keys

@@ -127,7 +127,7 @@ def schedule(system: System, data: Data, segment: np.ndarray) -> tuple[np.ndarra
         OBSERVE: records.observed.to_numpy(),
         PASS: changes | np.roll(changes, -1),
     }
-    kinds[PASS] &= ~(kinds[RESET] | kinds[DOSE] | kinds[OBSERVE])
+    kinds[PASS] &= ~(kinds[DOSE] | kinds[OBSERVE])
     row = np.concatenate([extra, *map(np.flatnonzero, kinds.values())])
     kind = np.repeat([DOSE, *kinds], [len(extra), *(int(rows.sum()) for rows in kinds.values())])
     is_real = np.arange(len(row)) >= len(extra)

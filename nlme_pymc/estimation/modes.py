@@ -23,7 +23,8 @@ class Peaks(NamedTuple):
     covariances: np.ndarray
 
 
-def _climb(
+@np.errstate(over="ignore", invalid="ignore")
+def climb(
     study: Study, random: np.ndarray, prior: Prior, owner: np.ndarray, starts: np.ndarray,
     covariances: np.ndarray, tolerance: float,
 ) -> Peaks:  # fmt: skip
@@ -79,7 +80,7 @@ def conditional_modes(
         return proposal.centre
     used = proposal.shares > 0
     starts, covariances = proposal.centres[used], proposal.covariances[used]
-    peaks = _climb(study, random, prior, np.nonzero(used)[0], starts, covariances, 1e-11)
+    peaks = climb(study, random, prior, np.nonzero(used)[0], starts, covariances, 1e-11)
     heights = np.full(used.shape, -np.inf)
     heights[used] = peaks.heights
     rows = np.cumsum(used).reshape(used.shape) - 1
@@ -97,7 +98,7 @@ def _scout(
     means = prior.means[subjects][:, None, random]
     starts = np.concatenate([centre[:, None], means + offsets, means - offsets], axis=1)
     owner, initial = (np.repeat(each, 1 + _SCOUTS, axis=0) for each in (subjects, covariance))
-    peaks = _climb(study, random, prior, owner, starts.reshape(-1, size), initial, 1e-2)
+    peaks = climb(study, random, prior, owner, starts.reshape(-1, size), initial, 1e-2)
     positions, heights, spreads = (a.reshape(len(subjects), -1, *a.shape[1:]) for a in peaks)
     spreads = 0.5 * (spreads + spreads.mT) + 0.1 * covariance[:, None]
     for k in range(1, 1 + _SCOUTS):

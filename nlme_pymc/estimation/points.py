@@ -42,7 +42,9 @@ def standard_points(
     for count in np.unique(counts[counts > 0]):
         half, shells = count // 2, max(int(count) // 2, _SHELLS)
         versions = shells // half
-        shell = (sobol[:shells, 0] * half).astype(int) * versions + np.arange(shells) // half
+        stratum, shift = (sobol[:shells, 0] * half).astype(int), np.arange(shells) // half
+        # Neighbouring shells shift in opposite senses, so the shift's own error cancels.
+        shell = stratum * versions + np.where(stratum % 2, shift, versions - 1 - shift)
         z = directions[:shells] * _radii(size, shells)[shell, None]
         chosen = (picks[counts == count] % 1 * versions).astype(int)
         sources[counts == count] = sum(map(len, sets)) + chosen * count

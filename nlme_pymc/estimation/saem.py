@@ -109,7 +109,7 @@ def _move_means(
     hessian = positive(hessian)
     step = np.zeros(len(theta))
     step[population.mean_places] = gain * np.linalg.solve(hessian, gradient)
-    step[population.sigmas] = np.clip(step[population.sigmas], _ANNEALING, 0.5)
+    step[population.sigmas] = np.clip(step[population.sigmas], _ANNEALING, 0.2)
     if structural or not population.is_linear:
         shortened = population.mean_places[design[:, shared].any(axis=(0, 1))]
         for _ in range(20):

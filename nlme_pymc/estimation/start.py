@@ -6,33 +6,48 @@ from nlme_pymc.data.cells import place
 from nlme_pymc.dynamics.solver.layout import FAILURES
 from nlme_pymc.engine.chains import complete
 from nlme_pymc.engine.study import Study
+from nlme_pymc.estimation.modes import climb
 from nlme_pymc.model.observations import Error
 from nlme_pymc.model.population import Prior
 
-_TRIES = 200
+_TRIES = (24, 400)
+# A log-likelihood below minus this, for each observation.
+_HOPELESS = 1000.0
 
 
 def starting_positions(
     study: Study, random: np.ndarray, prior: Prior, rng: np.random.Generator
 ) -> np.ndarray:
-    """Each subject's typical values or, where its data rule those out, a draw from the prior."""
+    """Each subject's conditional mode, roughly. Chains that began far from their data would let
+    the residual error grow until it explained everything."""
     if np.isnan(study.data.observations.dv).any():
         raise ValueError(
             "These data are a design, with no observed values. Name them with dv='...'."
         )
     positions, subjects = prior.means[:, random], np.arange(len(prior.means))
-    stuck = subjects[np.isinf(study.evaluate(prior.means, subjects, prior.segments)[0])]
-    if len(stuck):
-        shape = (len(subjects), len(random), len(random))
-        roots = np.broadcast_to(np.linalg.cholesky(prior.covariance), shape)[stuck]
-        noise = rng.standard_normal((len(stuck), _TRIES, len(random)))
-        tries = positions[stuck, None] + noise @ roots.swapaxes(1, 2)
-        x = complete(prior.means[stuck], random, tries)
-        values = study.evaluate(x, stuck[:, None], prior.segments)[0]
-        if len(hopeless := stuck[np.isinf(values).all(axis=1)]):
-            raise ValueError(_explain(study, prior, hopeless))
-        positions[stuck] = tries[np.arange(len(stuck)), values.argmax(axis=1)]
-    return positions
+    covariances = np.broadcast_to(prior.covariance, (len(subjects), len(random), len(random)))
+    values = study.evaluate(prior.means, subjects, prior.segments)[0]
+    for count in _TRIES:
+        # Typical values are kept unless they are hopeless, so that subjects start in one basin.
+        lost = subjects[
+            values < -_HOPELESS * np.diff(study.starts) if count == _TRIES[0] else np.isinf(values)
+        ]
+        noise = rng.standard_normal((len(lost), count, len(random)))
+        tries = (
+            prior.means[lost][:, None, random]
+            + 1.5 * noise @ np.linalg.cholesky(covariances[lost]).mT
+        )
+        found = study.evaluate(
+            complete(prior.means[lost], random, tries), lost[:, None], prior.segments
+        )[0]
+        better = found.max(axis=1) > values[lost]
+        positions[lost[better]] = tries[better, found[better].argmax(axis=1)]
+        values[lost] = np.maximum(values[lost], found.max(axis=1))
+    if np.isinf(values).any():
+        raise ValueError(_explain(study, prior, subjects[np.isinf(values)]))
+    if not len(random):
+        return positions
+    return climb(study, random, prior, subjects, positions, 0.1 * covariances, 0.1).positions
 
 
 def refuse_failures(study: Study, failures: np.ndarray) -> None:

@@ -55,9 +55,8 @@ def main(names, count=250):
     for name in names or DESIGNS:
         tables, p_values = zip(*(one_study(DESIGNS[name], seed) for seed in range(count)))
         print(f"{name}, {count} studies\n{(sum(tables) / count).round(1)}")
-        print(
-            f"correlation test: {100 * np.mean(np.less(p_values, 0.05)):.2f}% of {np.size(p_values)} rejected"
-        )
+        rejected = 100 * np.mean(np.less(p_values, 0.05))
+        print(f"correlation test: {rejected:.2f}% of {np.size(p_values)} rejected")
 
 
 if __name__ == "__main__":

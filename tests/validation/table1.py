@@ -44,7 +44,8 @@ def run(name):
     ]:
         began = time.perf_counter()
         result = search(base, row.candidates, reweight=reweight, **options)
-        cost = f"{result.n_models} models, {time.perf_counter() - began:.0f} s, {result.steps.close.sum()} close"
+        seconds = time.perf_counter() - began
+        cost = f"{result.n_models} models, {seconds:.0f} s, {result.steps.close.sum()} close"
         print(f"  {title} ({cost}): {describe(result.best, method)}", flush=True)
     model = base.model
     for term in row.candidates:

@@ -18,6 +18,8 @@ from nlme_pymc.estimation.comparison import compare
 from nlme_pymc.estimation.fitting import ConvergenceWarning, evaluate, fit, sample_conditional
 from nlme_pymc.estimation.prediction import predict
 from nlme_pymc.estimation.result import Fit
+from nlme_pymc.joint.estimation import ffem, frem
+from nlme_pymc.joint.result import Frem
 from nlme_pymc.model.discrete import binary, counts, ordinal
 from nlme_pymc.model.events import time_to_event
 from nlme_pymc.model.model import Model
@@ -40,6 +42,7 @@ __all__ = [
     "ConvergenceWarning",
     "Data",
     "Fit",
+    "Frem",
     "Model",
     "Search",
     "auto",
@@ -52,8 +55,10 @@ __all__ = [
     "datasets",
     "error",
     "evaluate",
+    "ffem",
     "fit",
     "fixed",
+    "frem",
     "hockey_stick",
     "linear",
     "log_error",

@@ -87,7 +87,7 @@ class Space:
         self._populations: dict[Key, Population] = {}
 
     def _admit(self, parameter: str, term: Term) -> None:
-        varies = self.data.varies(term.column)
+        varies = term.varies(self.data)
         basis = term.complete_basis(self.data)
         if not basis.size or (basis == basis[:1]).all(axis=0).any():
             self.skipped[parameter, term.column] = f"{term.column} does not vary"

@@ -96,7 +96,7 @@ def selections(
     weighable = (
         all(
             r.individual
-            or (names.index(r.parameter) in cloud.moving and not fit.data.varies(r.term.column))
+            or (names.index(r.parameter) in cloud.moving and not r.term.varies(fit.data))
             for r in space.relations
         )
         and space.population(space.start).slots == fit.population.slots

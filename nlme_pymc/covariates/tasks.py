@@ -63,8 +63,7 @@ def score_of(fit: Fit, method: Method) -> Score:
     )  # fmt: skip
     if method == "importance":
         return score
-    reference = np.diagonal(solution.complete_information)
-    inverse = invert(solution.information, reference, "importance")[0]
+    inverse = invert(solution.information, solution.complete_information, "importance")[0]
     rng, thetas = generator(solution.seed, Stream.JITTER), np.tile(solution.theta, (_JITTERS, 1))
     variances, axes = np.linalg.eigh(solution.score_noise)
     thetas[:, free] += (

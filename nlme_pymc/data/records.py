@@ -175,8 +175,16 @@ class Data:
 
     def varies(self, name: str) -> bool:
         """Whether a covariate changes within any subject."""
-        codes = pd.factorize(self.column(name))[0]
-        return bool((codes != codes[self.first_records][self.records.subject]).any())
+        if name not in self._varying:
+            codes = pd.factorize(self.column(name))[0]
+            self._varying[name] = bool(
+                (codes != codes[self.first_records][self.records.subject]).any()
+            )
+        return self._varying[name]
+
+    @cached_property
+    def _varying(self) -> dict[str, bool]:
+        return {}
 
     @cached_property
     def first_records(self) -> np.ndarray:
@@ -196,7 +204,7 @@ class Data:
 
     def _edited(self, **changes: Any) -> Self:
         edited = copy.copy(self)
-        for name in ("observations", "endpoints", "first_records"):
+        for name in ("observations", "endpoints", "first_records", "_varying"):
             vars(edited).pop(name, None)
         vars(edited).update(changes)
         return edited

@@ -223,6 +223,8 @@ class Weighted:
         }
         blocks = replace(cloud, starts=np.append(cloud.block_starts, cloud.starts[-1]), **by_block)
         prior = self.prior._replace(means=np.repeat(self.prior.means, N_BLOCKS, axis=0))
+        if prior.covariance.ndim == 3:
+            prior = prior._replace(covariance=np.repeat(prior.covariance, N_BLOCKS, axis=0))
         gaps = blocks.weigh(prior, pairs).first.reshape(shape) - self.first[:, None]
         return np.nan_to_num(gaps * self._shares[..., None] * np.sqrt(N_BLOCKS / (N_BLOCKS - 1)))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nlme_pymc.data.cells import listing
-from nlme_pymc.engine.chains import complete, data_information
+from nlme_pymc.engine.chains import complete, data_information, precisions
 from nlme_pymc.engine.study import Study
 from nlme_pymc.estimation import saem
 from nlme_pymc.estimation.cloud import Cloud, Weighted, draw_cloud
@@ -35,7 +35,7 @@ def cloud_sizes(population: Population, precision: int) -> tuple[int, int]:
 def moving_entries(population: Population, prior: Prior, proposal: Proposal) -> np.ndarray:
     """The entries of ``x`` whose means weights alone cannot move: the shared ones, and those whose
     variance, given the others, is so small that no subject's data can be heard over it."""
-    random, variances = population.random, 1 / np.diagonal(np.linalg.inv(prior.covariance))
+    random, variances = population.random, 1 / np.diagonal(precisions(prior).mean(axis=0))
     remaining = np.mean(
         1 / np.diagonal(np.linalg.inv(proposal.covariance), axis1=1, axis2=2), axis=0
     )
@@ -88,7 +88,7 @@ class Estimator:
             proposal = self._surveyed(prior, proposal, rng)
         weighted = self.cloud(prior, proposal).weigh(prior, population.covariance.pairs)
         optimum = Optimum(theta, weighted, expand(population, theta, weighted))
-        return self._solution(optimum, [theta], estimated=False, problem="")
+        return self.conclude(optimum, [theta], estimated=False, problem="")
 
     def cloud(
         self,
@@ -139,7 +139,7 @@ class Estimator:
             history.append(theta)
             gain, full_rounds = start.minus2ll - optimum.weighted.minus2ll, full_rounds + full
             if full and _has_arrived(optimum, gain, patient=full_rounds < 3):
-                return self._solution(
+                return self.conclude(
                     optimum, history, estimated=True, problem=self._starved(optimum.weighted)
                 )
             proposal = optimum.weighted.extended(self.study)
@@ -149,7 +149,7 @@ class Estimator:
             near = gain < 10 if full else min(gain, fall) < small
             reach = min(1.5 * reach, 1.0) if optimum.left > 0.1 else reach
         problem = f"-2LL still fell by {gain:.2g} in the last round"
-        return self._solution(optimum, history, estimated=True, problem=problem)
+        return self.conclude(optimum, history, estimated=True, problem=problem)
 
     def _surveyed(self, prior: Prior, proposal: Proposal, rng: np.random.Generator) -> Proposal:
         proposal = with_missed_modes(self.study, self.population.random, prior, proposal, rng)
@@ -174,12 +174,13 @@ class Estimator:
         informed = np.diagonal(data_information(self.study, x, prior.segments).mean(axis=0))
         widest = np.minimum(0.2 * population.long_moves, 1e6)[population.random] ** 2
         wanted = saem.COLLAPSED / np.maximum(informed[population.random], saem.COLLAPSED / widest)
-        lacking = wanted - 1 / np.diagonal(np.linalg.inv(prior.covariance))
+        common = population.covariance.matrix(theta)
+        lacking = wanted - 1 / np.diagonal(np.linalg.inv(common))
         added = np.diag(np.where(lacking > wanted / 2, lacking, 0.0))
         if not added.any():
             return theta, proposal
-        theta = population.covariance.nearest(theta, prior.covariance + added, population.free)
-        values, vectors = np.linalg.eigh(population.covariance.matrix(theta) - prior.covariance)
+        theta = population.covariance.nearest(theta, common + added, population.free)
+        values, vectors = np.linalg.eigh(population.covariance.matrix(theta) - common)
         grown = vectors * np.maximum(values, 0) @ vectors.T
         return theta, proposal._replace(covariances=proposal.covariances + grown)
 
@@ -189,7 +190,7 @@ class Estimator:
         labels = listing(self.population.data.subjects[starved])
         return f"importance sampling found too few good points for subject {labels}" * bool(labels)
 
-    def _solution(self, optimum: Optimum, history: list[np.ndarray], **verdict: Any) -> Solution:
+    def conclude(self, optimum: Optimum, history: list[np.ndarray], **verdict: Any) -> Solution:
         weighted, expansion = optimum.weighted, optimum.expansion
         order = np.ix_(*[np.argsort(expansion.places)] * 2)
         errors = weighted.feature_errors(self.population.covariance.pairs) @ expansion.loadings

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from nlme_pymc.engine.chains import precisions
 from nlme_pymc.estimation.cloud import Weighted
 from nlme_pymc.estimation.curvature import positive, summed_form
 from nlme_pymc.model.population import Population
@@ -37,40 +38,48 @@ class Optimum(NamedTuple):
 
 
 def expand(population: Population, theta: np.ndarray, weighted: Weighted) -> Expansion:
-    cloud, covariance = weighted.cloud, population.covariance
-    size, n_subjects = len(cloud.random), len(weighted.first)
+    """Subjects that share their covariance form a group: all of them, or each by itself."""
+    cloud, covariance, precision = weighted.cloud, population.covariance, precisions(weighted.prior)
+    size, n_subjects, n_groups = len(cloud.random), len(weighted.first), len(precision)
     spread, (rows, columns) = population.spread_places, covariance.pairs.T
-    design, precision = population.design(theta), np.linalg.inv(weighted.prior.covariance)
+    design, places = population.design(theta), np.concatenate([population.mean_places, spread])
     of_moves = design[:, cloud.moving]
     of_means = design[:, cloud.random] - cloud.slide @ of_moves
-    n_mean, end = design.shape[2], size + len(rows)
-    probes = theta + 1e-6 * np.eye(len(theta) + 1, len(theta))[[-1, *spread]]
-    changes = covariance.slopes(probes, spread)
-    of_covariance = changes[0]
-
-    loadings = np.zeros((n_subjects, weighted.first.shape[1], n_mean + len(spread)))
-    loadings[:, :size, :n_mean], loadings[:, end:, :n_mean] = of_means, of_moves
-    loadings[:, size:end, n_mean:] = (of_covariance[:, rows, columns] / (1 + (rows == columns))).T
-    scores = np.einsum("nf,nfk->nk", weighted.first, loadings)
-    scores[:, n_mean:] -= 0.5 * np.tensordot(of_covariance, precision)
-
-    u = weighted.first[:, :size]
-    products = u.T @ u + weighted.second[:, :size, :size].sum(axis=0)
-    scaled = precision @ of_covariance
-    in_means = summed_form(of_means, precision, of_means) + summed_form(
-        of_moves, cloud.bends, of_moves
+    changes = covariance.slopes(
+        theta + 1e-6 * np.eye(len(theta) + 1, len(theta))[[-1, *spread]], spread
     )
-    in_spread = 0.5 * n_subjects * np.einsum("kij,lji->kl", scaled, scaled)
-    cross = np.tensordot(scaled, np.tensordot(u, of_means, axes=(0, 0)), axes=([2, 1], [0, 1]))
-    second_order = np.tensordot(
-        (changes[1:] - of_covariance) * 1e6, products - n_subjects * precision
-    )
-    observed = np.einsum("kij,lji->kl", scaled, products @ of_covariance) - in_spread
-    observed -= 0.5 * second_order
-    information = np.block([[in_means, cross.T], [cross, 0.5 * (observed + observed.T)]])
-    information -= summed_form(loadings, weighted.second, loadings)
-    places = np.concatenate([population.mean_places, spread])
-    return Expansion(places, scores, information, linalg.block_diag(in_means, in_spread), loadings)
+    of_covariance = np.broadcast_to(changes[0], (n_groups, *changes[0].shape))
+    if (through_means := population.covariance_design(theta)) is not None:
+        of_covariance = np.concatenate([through_means, of_covariance], axis=1)
+    means, shapes = slice(design.shape[2]), slice(len(places) - of_covariance.shape[1], None)
+
+    end = size + len(rows)
+    loadings = np.zeros((n_subjects, weighted.first.shape[1], len(places)))
+    loadings[:, :size, means], loadings[:, end:, means] = of_means, of_moves
+    loadings[:, size:end, shapes] = (of_covariance[..., rows, columns] / (1 + (rows == columns))).mT
+    scaled = precision[:, None] @ of_covariance
+    scores = np.vecmat(weighted.first, loadings)
+    scores[:, shapes] -= 0.5 * np.trace(scaled, axis1=2, axis2=3)
+
+    def by_group(values: np.ndarray) -> np.ndarray:
+        return values.sum(axis=0, keepdims=True) if n_groups == 1 else values
+
+    def traces(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.tensordot(left, right, ([0, 2, 3], [0, 3, 2]))
+
+    u, members = weighted.first[:, :size], n_subjects / n_groups
+    products = by_group(u[:, :, None] * u[:, None] + weighted.second[:, :size, :size])
+    complete, half = np.zeros((2, len(places), len(places)))
+    complete[means, means] = summed_form(of_means, precision, of_means)
+    complete[means, means] += summed_form(of_moves, cloud.bends, of_moves)
+    expected = 0.5 * members * traces(scaled, scaled)
+    complete[shapes, shapes] += expected
+    half[shapes, means] = traces(scaled, by_group(of_means.mT[:, :, None] * u[:, None, :, None]))
+    half[shapes, shapes] += 0.5 * traces(scaled, products[:, None] @ of_covariance) - expected
+    own, pull = slice(design.shape[2], None), (products - members * precision).sum(axis=0)
+    half[own, own] -= 0.25 * np.tensordot((changes[1:] - changes[0]) * 1e6, pull)
+    information = complete + half + half.T - summed_form(loadings, weighted.second, loadings)
+    return Expansion(places, scores, information, complete, loadings)
 
 
 class _Steps:
@@ -140,8 +149,9 @@ def _trusted(
     cloud, prior = start.cloud, population.prior(theta)
     if not np.isfinite(prior.means).all() or not np.isfinite(prior.segments).all():
         return None
-    sd = np.sqrt(np.diagonal(prior.covariance))
-    if len(sd) and not np.linalg.eigvalsh(prior.covariance / np.outer(sd, sd))[0] > 1e-9:
+    common = population.covariance.matrix(theta)
+    sd = np.sqrt(np.diagonal(common))
+    if len(sd) and not np.linalg.eigvalsh(common / np.outer(sd, sd))[0] > 1e-9:
         return None
     moves = abs(prior.means[:, cloud.moving] - cloud.origin)
     if (moves > reach * population.long_moves[cloud.moving]).any():

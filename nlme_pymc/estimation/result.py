@@ -88,7 +88,7 @@ class Fit:
         if method == "linearization":
             free = self.population.free
             information = best = self.linearization.information[np.ix_(free, free)]
-        inverse, lost = invert(information, np.diagonal(best), method)
+        inverse, lost = invert(information, best, method)
         return Uncertainty(method, self.population, self.solution.theta, inverse, lost)
 
     @property

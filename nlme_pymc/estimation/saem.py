@@ -139,12 +139,18 @@ def _iterate(
         units[population.mean_places] = np.sqrt(len(draws) / bends)
     if len(population.spread_places):
         eta = draws - population.prior(new).means[:, None, population.random]
+        common = covariance.matrix(theta)
         scatter = np.tensordot(eta, eta, axes=([0, 1], [0, 1])) / (eta.shape[0] * eta.shape[1])
-        scatter = prior.covariance + gain * (scatter - prior.covariance)
+        if prior.covariance.ndim == 3:
+            # Part of each subject's variance is its own, and only the common part is estimated.
+            share = common @ precisions(prior)
+            excess = eta.mT @ eta / eta.shape[1] - prior.covariance
+            scatter = common + (share @ excess @ share.mT).mean(axis=0)
+        scatter = common + gain * (scatter - common)
         # Annealing adds variance and no covariance, which keeps a block from collapsing too.
         variances = np.diagonal(scatter)
         informed = np.diagonal(simulator.information.mean(axis=0))[population.random]
-        before = np.diagonal(prior.covariance)
+        before = np.diagonal(common)
         floor = before * np.where(before * informed < COLLAPSED, 1.0, math.exp(2 * _ANNEALING))
         scatter = scatter + np.diag(np.maximum(floor - variances, 0.0))
         new = covariance.nearest(new, scatter, population.free)

@@ -10,22 +10,30 @@ from scipy import special
 from nlme_pymc.estimation.likelihood import Method
 from nlme_pymc.model.population import Population
 
-# Eigenvalues of the scaled information below these are rounding, or Monte Carlo noise.
-_NIL = {"linearization": 1e-9, "importance": 2e-3}
+# Eigenvalues below these are rounding, or the noise of differences and of Monte Carlo.
+_SINGULAR = {"linearization": 1e-9, "importance": 1e-5}
+_LEAST_OBSERVED = 2e-3
 
 
 def invert(
-    information: np.ndarray, reference: np.ndarray, method: Method
+    information: np.ndarray, complete: np.ndarray, method: Method
 ) -> tuple[np.ndarray, np.ndarray]:
     """The inverse over the directions that the data determine, and which entries lie off them.
 
-    ``reference`` is the information that each entry would have at best.
+    ``complete`` is the information that there would be at best. A direction is lost if that is
+    singular there, or if the data carry a negligible share of it.
     """
-    scale = np.sqrt(np.where(abs(reference) > 0, abs(reference), np.inf))
-    values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
-    known = values > _NIL[method]
-    inverse = (vectors[:, known] / values[known]) @ vectors[:, known].T / np.outer(scale, scale)
-    return inverse, (vectors[:, ~known] ** 2).sum(axis=1) > 10 * _NIL[method]
+    diagonal = abs(np.diagonal(complete))
+    scale = np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+    sizes, axes = np.linalg.eigh(complete / np.outer(scale, scale))
+    regular = abs(sizes) > _SINGULAR[method]
+    whitened = axes[:, regular] / np.sqrt(abs(sizes[regular])) / scale[:, None]
+    shares, turns = np.linalg.eigh(whitened.T @ information @ whitened)
+    directions, known = whitened @ turns, shares > _LEAST_OBSERVED
+    faint = directions[:, ~known] * np.sqrt(diagonal)[:, None]
+    lost = (axes[:, ~regular] ** 2).sum(axis=1) > 100 * _SINGULAR[method]
+    lost |= (faint**2 / (faint**2).sum(axis=0)).sum(axis=1) > 0.02
+    return directions[:, known] / shares[known] @ directions[:, known].T, lost
 
 
 @dataclass(frozen=True, eq=False)

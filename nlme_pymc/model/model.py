@@ -113,7 +113,9 @@ class Model:
             for term in [terms] if isinstance(terms, Term | str) else terms:
                 if not isinstance(term, Term):
                     raise TypeError(f"{term!r} is not a covariate term, such as nl.power('WT').")
-                if any(term.column == other.column for other in merged.get(name, ())):
+                if any(
+                    (term.column, term.shared) == (t.column, t.shared) for t in merged.get(name, ())
+                ):
                     raise ValueError(
                         f"{name} already has an effect of {term.column}. "
                         f"Remove it first, with without_effects({name}={term.column!r})."

@@ -170,6 +170,10 @@ class Population:
         """The means' derivatives: subjects by entries of ``x`` by ``mean_places``."""
         return self._first_design if self.is_linear else self._design(theta)
 
+    def covariance_design(self, theta: np.ndarray) -> np.ndarray | None:
+        """Each subject's covariance's derivatives in ``mean_places``, if it depends on them."""
+        return None
+
     @cached_property
     def estimated(self) -> np.ndarray:
         """The entries of ``x`` whose mean a free number moves."""
@@ -223,7 +227,7 @@ class Population:
         rows = self.segments.first_records if varying else self.data.first_records
         for k, name in enumerate(self.model.parameters):
             for term in self.model.effects.get(name, ()):
-                if (term.column in self.segments.varying) == varying:
+                if (term.column in self.segments.varying and term.at is None) == varying:
                     places = self.places(term.coefficient_names(name))
                     yield Effect(k, term, places, term.complete_basis(self.data)[rows])
 

@@ -11,8 +11,9 @@ class Segments:
     """A new segment starts with each subject and occasion, and where a covariate in use changes."""
 
     def __init__(self, model: Model, data: Data) -> None:
-        columns = {column for _, column in model.relations}
-        self.varying = {column for column in columns if data.varies(column)}
+        self.varying = {
+            t.column for terms in model.effects.values() for t in terms if t.varies(data)
+        }
         regressors = [_complete(data, column, "Regressor") for column in model.regressors]
         occasion = _occasions(model, data)
         keys = [data.records.subject.to_numpy(), occasion, *regressors]

@@ -26,6 +26,7 @@ class Term(ABC):
     ref: Any = None
     fill: Any = field(default=None, kw_only=True)
     shared: str | None = field(default=None, kw_only=True)
+    at: str | None = field(default=None, kw_only=True)
 
     form: ClassVar[str]
     is_linear: ClassVar[bool] = True
@@ -35,8 +36,38 @@ class Term(ABC):
         """The term with whatever it left open taken from the data."""
 
     @abstractmethod
+    def _basis(self, data: Data) -> np.ndarray: ...
+
+    @abstractmethod
+    def extremes(self, data: Data) -> dict[str, int]:
+        """The values at which to show the effect, each as text and a subject that has it."""
+
     def basis(self, data: Data) -> np.ndarray:
         """One row for each record and one column for each coefficient; missing values are NaN."""
+        return self._reduced(self._basis(data), data)
+
+    def varies(self, data: Data) -> bool:
+        """Whether the effect changes within any subject."""
+        return self.at is None and data.varies(self.column)
+
+    def value_at(self, basis: float) -> float:
+        """The covariate's value, or a level's probability, where that follows from one basis."""
+        return np.nan
+
+    def _reduced(self, values: np.ndarray, data: Data) -> np.ndarray:
+        if self.at is None:
+            return values
+        if self.at not in ("baseline", "mean"):
+            raise ValueError(
+                f"A changing covariate is taken at 'baseline' or 'mean', not {self.at!r}."
+            )
+        observed = pd.DataFrame(values[data.records.observed]).groupby(
+            data.observations.subject.to_numpy()
+        )
+        reduced = (
+            values[data.first_records] if self.at == "baseline" else observed.mean().to_numpy()
+        )
+        return np.asarray(reduced[data.records.subject])
 
     @abstractmethod
     def describe(self, coefficients: list[str]) -> str: ...
@@ -90,7 +121,14 @@ class Continuous(Term):
         medians = pd.Series(values).groupby(data.records.subject.to_numpy()).median()
         return replace(self, ref=float(medians.median()))
 
-    def basis(self, data: Data) -> np.ndarray:
+    def extremes(self, data: Data) -> dict[str, int]:
+        """The 5th and 95th percentiles over subjects, rounded outwards to observed values."""
+        values = self._reduced(data.numeric(self.column)[:, None], data)[data.first_records, 0]
+        order = np.argsort(values)[: np.isfinite(values).sum()]
+        ends = order[[int(0.05 * (len(order) - 1)), int(np.ceil(0.95 * (len(order) - 1)))]]
+        return {f"{values[k]:.4g} ({name})": k for name, k in zip(("5th", "95th"), ends)}
+
+    def _basis(self, data: Data) -> np.ndarray:
         values = self._filled(data.numeric(self.column)).astype(float)
         with np.errstate(all="ignore"):
             basis = np.column_stack(self._columns(values))
@@ -114,6 +152,9 @@ class Continuous(Term):
 class Linear(Continuous):
     form = "linear"
 
+    def value_at(self, basis: float) -> float:
+        return float(self.ref + basis)
+
     def describe(self, coefficients: list[str]) -> str:
         return f"{coefficients[0]} * ({self.column} - {self._ref_text})"
 
@@ -121,6 +162,9 @@ class Linear(Continuous):
 @dataclass(frozen=True)
 class Power(Continuous):
     form = "power"
+
+    def value_at(self, basis: float) -> float:
+        return float(self.ref * np.exp(basis))
 
     def _columns(self, values: np.ndarray) -> list[np.ndarray]:
         return [np.log(np.maximum(values, 0) / max(self.ref, 0))]
@@ -184,6 +228,7 @@ class Categorical(Term):
 
     levels: tuple[str, ...] | None = None
     groups: tuple[tuple[str, str], ...] = ()
+    ordered: bool = False
 
     form = "categorical"
 
@@ -204,6 +249,8 @@ class Categorical(Term):
         self._require_values(labels)
         order = np.unique(pd.factorize(data.column(self.column), sort=True)[0], return_index=True)
         levels = list(dict.fromkeys(level for level in labels[order[1]] if level is not None))
+        named = list(dict.fromkeys(name for _, name in self.groups if name in levels))
+        levels = named + [level for level in levels if level not in named]
         if self.fill not in (None, "ref", *levels):
             levels.append(self.fill)
         if len(levels) > MAX_LEVELS:
@@ -226,7 +273,18 @@ class Categorical(Term):
     def suffixes(self) -> tuple[str, ...]:
         return tuple(f"_{level}" for level in self.contrasts)
 
-    def basis(self, data: Data) -> np.ndarray:
+    def extremes(self, data: Data) -> dict[str, int]:
+        labels = list(self._labels(data)[data.first_records])
+        return {
+            level: labels.index(level)
+            for level in self.levels or ()
+            if level in labels and level != self.ref
+        }
+
+    def value_at(self, basis: float) -> float:
+        return float(np.clip(abs(basis), 0, 1))
+
+    def _basis(self, data: Data) -> np.ndarray:
         labels = pd.Series(self._filled(self._labels(data)), dtype=object)
         absent = labels.isna().to_numpy()
         if (new := ~labels.isin(self.levels or ()).to_numpy() & ~absent).any():
@@ -234,14 +292,23 @@ class Categorical(Term):
                 f"{self.column} is {labels[new].iloc[0]!r} for subject {data.labels_where(new)}, "
                 f"but the model knows only the levels {listing(self.levels or ())}."
             )
-        indicators = labels.to_numpy()[:, None] == np.array(self.contrasts, dtype=object)
+        levels = pd.Index(self.levels or ())
+        own, contrasts = levels.get_indexer(labels)[:, None], levels.get_indexer(self.contrasts)
+        indicators = own == contrasts
+        if self.ordered:
+            indicators = np.where(
+                contrasts > levels.get_loc(self.ref), own >= contrasts, own <= contrasts
+            )
         return np.where(absent[:, None], np.nan, indicators.astype(float))
 
     def describe(self, coefficients: list[str]) -> str:
         if self.levels is None:
             return f"{coefficients[0]}_<level> * [{self.column} = <level>]"
         pairs = zip(coefficients, self.contrasts, strict=True)
-        return " + ".join(f"{name} * [{self.column} = {level}]" for name, level in pairs) or "0"
+        sign = "reaches" if self.ordered else "="
+        return (
+            " + ".join(f"{name} * [{self.column} {sign} {level}]" for name, level in pairs) or "0"
+        )
 
 
 def power(column: str, ref: float | None = None, **options: Any) -> Term:
@@ -255,6 +322,9 @@ def power(column: str, ref: float | None = None, **options: Any) -> Term:
         What stands for a missing value: ``"ref"`` or a number. Without it, missing is an error.
     shared
         A name for the coefficient, ``beta_<shared>``, which all terms with that name share.
+    at
+        For a column that changes within subjects: ``"baseline"`` or ``"mean"`` takes one value for
+        each subject. By default the effect follows the column.
     """
     return Power(column, ref, **options)
 
@@ -291,13 +361,16 @@ def categorical(
     ref: Any = None,
     *,
     groups: Mapping[Any, Collection[Any]] | None = None,
+    ordered: bool = False,
     **options: Any,
 ) -> Term:
     """A coefficient for each level but ``ref``, by default the commonest. See `power`.
 
     ``groups`` merges levels, as in ``{"low": [1, 2, 3]}``; those that it omits stay as they are.
+    If ``ordered``, a level's coefficient is the step to it from its neighbour on the side of ``ref``,
+    in the order of ``groups``, or else sorted.
     """
     pairs = [(label(level), label(name)) for name, own in (groups or {}).items() for level in own]
     if len(dict(pairs)) < len(pairs):
         raise ValueError(f"A level of {column} is in two groups. Put each level in one.")
-    return Categorical(column, ref, groups=tuple(pairs), **options)
+    return Categorical(column, ref, groups=tuple(pairs), ordered=ordered, **options)

@@ -5,6 +5,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 INK, BLUE, ORANGE, GREEN, GREY = "#222222", "#2166ac", "#d6600f", "#1b7837", "#999999"
@@ -35,3 +36,20 @@ def panels(
     for unused in axes.flat[count:]:
         unused.remove()
     return figure, list(axes.flat[:count])
+
+
+def forest(table: pd.DataFrame, label: str, *, line: float, band: Any = None) -> Figure:
+    """A panel for each value of the index's first level, and a row for each of the rest."""
+    groups = table.groupby(level=0, sort=False)
+    figure, axes = panels(len(groups), 4, (3.3, 1.1 + 0.25 * groups.size().max()), sharey=True)
+    for axis, (name, rows) in zip(axes, groups):
+        rows, y = rows.droplevel(0), np.arange(len(rows))
+        if band is not None:
+            axis.axvspan(*band, color="#e8e8e8")
+        axis.axvline(line, color=GREY, lw=1)
+        axis.hlines(y, rows.lower, rows.upper, color=BLUE)
+        axis.plot(rows.estimate, y, "o", color=BLUE, ms=4)
+        axis.set_yticks(y, [plain(" ".join(map(str, np.ravel(key)))) for key in rows.index])
+        axis.set(title=plain(name), ylim=(len(rows) - 0.5, -0.5))
+    figure.supxlabel(label, fontsize=10)
+    return figure

@@ -1,0 +1,1 @@
+"""FREM: one joint normal distribution over parameters and covariates."""

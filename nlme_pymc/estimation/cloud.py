@@ -20,6 +20,7 @@ from nlme_pymc.engine.threads import Threads
 from nlme_pymc.estimation.curvature import curvature, step_sizes
 from nlme_pymc.estimation.points import log_peak, rotations, standard_points
 from nlme_pymc.estimation.proposal import Proposal
+from nlme_pymc.model.observations import Error
 from nlme_pymc.model.population import Prior
 
 NO_PAIRS = np.zeros((0, 2), dtype=int)
@@ -244,6 +245,12 @@ def _allocate(proposal: Proposal, average: int) -> np.ndarray:
     return np.asarray(2 ** np.round(np.log2(wanted)) * (proposal.shares > 0), int)
 
 
+def _slide(study: Study, moving: np.ndarray) -> bool:
+    """Whether points must slide. A residual error alone hardly moves the conditional means."""
+    errors = [k for e in study.endpoints if isinstance(e.observation, Error) for k in e.entries]
+    return not np.isin(moving, errors).all()
+
+
 def draw_cloud(
     study: Study,
     random: np.ndarray,
@@ -263,7 +270,7 @@ def draw_cloud(
     roots = np.linalg.cholesky(proposal.covariances * (1 + 1e-10 * np.eye(size)))
     log_scales = np.log(np.diagonal(roots, axis1=2, axis2=3)).sum(axis=2)
     heights = counts / totals[:, None] * np.exp(log_scales[:, :1] - log_scales)
-    structural = bool((moving < study.n_structural).any())
+    structural = _slide(study, moving)
     kept = np.arange(study.size) if structural else moving
     points, values = np.empty((size, starts[-1])), np.empty(starts[-1])
     slopes = np.empty((len(kept), starts[-1]))
@@ -317,7 +324,7 @@ def _continued(
     if weighted.minus2ll == np.inf:
         return cloud
     directions = np.tile(np.eye(study.size)[:, moving], (n_subjects, 1, 1))
-    slopes, slides = cloud.slopes, bool((moving < study.n_structural).any())
+    slopes, slides = cloud.slopes, _slide(study, moving)
     if slides:
         directions[:, random] = _slides(weighted, moving)
         parts = zip(directions, np.split(slopes, cloud.starts[1:-1], axis=1), strict=True)

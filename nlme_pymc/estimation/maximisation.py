@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,25 @@ def moving_entries(population: Population, prior: Prior, proposal: Proposal) -> 
     narrow = np.sqrt(variances) < 0.6 * population.long_moves[random]
     collapsed = random[narrow & (remaining > 0.8 * variances)]
     return np.union1d(population.estimated_shared, np.intersect1d(collapsed, population.estimated))
+
+
+class _Round(NamedTuple):
+    """A cloud weighed where it was drawn, at ``theta``, and where its climb ended."""
+
+    theta: np.ndarray
+    start: Weighted
+    end: Weighted
+
+    def noise(self, after: Weighted) -> float:
+        error = np.hypot(after.mc_error, self.start.mc_error) if after.minus2ll < np.inf else 0.0
+        return float(4 * error + 0.05)
+
+    def next_reach(self, after: Weighted, reach: float) -> float:
+        """Shorter if the second-order continuation promised more than the next cloud found."""
+        promised = self.start.minus2ll - self.end.minus2ll
+        if after.minus2ll - self.end.minus2ll < max(0.5 * promised, 0.5 * self.noise(after)):
+            return min(1.5 * reach, 1.0)
+        return max(0.5 * min(reach, float(np.sqrt(abs(self.end.extents).mean())) / 2), 0.01)
 
 
 def _silent(message: str) -> None:
@@ -115,7 +134,7 @@ class Estimator:
     ) -> Solution:
         """Climb on pilots while that gains much (unless theta is ``near``), then on full clouds."""
         reach, history, full_rounds = 1.0, [theta], 0
-        last: tuple[np.ndarray, Weighted] | None = None
+        last: _Round | None = None
         for number in range(1, max_rounds + 1):
             self.report(f"importance sampling, round {number}")
             full = near or number == max_rounds
@@ -129,13 +148,14 @@ class Estimator:
             self.point_set += full and number > 1
             cloud = self.cloud(prior, proposal, None if full else rng)
             start = cloud.weigh(prior, self.population.covariance.pairs)
-            fall = np.inf if last is None else last[1].minus2ll - start.minus2ll
-            if last is not None and _is_worse(start, last[1]) and number < max_rounds:
-                # The second-order continuation promised more than there was.
-                theta, proposal, reach, last = last[0], last[1].proposal, 0.4 * reach, None
-                continue
+            fall = np.inf
+            if last is not None and number < max_rounds:
+                fall, reach = last.start.minus2ll - start.minus2ll, last.next_reach(start, reach)
+                if fall < -last.noise(start):
+                    theta, proposal, last = last.theta, last.start.proposal, None
+                    continue
             optimum = maximise(self.population, theta, start, reach)
-            last, theta = (theta, start), optimum.theta
+            last, theta = _Round(theta, start, optimum.weighted), optimum.theta
             history.append(theta)
             gain, full_rounds = start.minus2ll - optimum.weighted.minus2ll, full_rounds + full
             if full and _has_arrived(optimum, gain, patient=full_rounds < 3):
@@ -147,7 +167,6 @@ class Estimator:
                 6.0 + 0.05 * len(theta) if optimum.left < 0.1 else 0.3 + min(start.mc_error, 1.0)
             )
             near = gain < 10 if full else min(gain, fall) < small
-            reach = min(1.5 * reach, 1.0) if optimum.left > 0.1 else reach
         problem = f"-2LL still fell by {gain:.2g} in the last round"
         return self.conclude(optimum, history, estimated=True, problem=problem)
 
@@ -211,11 +230,6 @@ class Estimator:
             precision=self.precision,
             **verdict,
         )
-
-
-def _is_worse(new: Weighted, old: Weighted) -> bool:
-    noise = np.hypot(new.mc_error, old.mc_error) if new.minus2ll < np.inf else 0.0
-    return bool(new.minus2ll > old.minus2ll + 4 * noise + 0.05)
 
 
 def _has_arrived(optimum: Optimum, gain: float, *, patient: bool) -> bool:

@@ -109,7 +109,13 @@ def _move_means(
     hessian = positive(hessian)
     step = np.zeros(len(theta))
     step[population.mean_places] = gain * np.linalg.solve(hessian, gradient)
-    step[population.sigmas] = np.clip(step[population.sigmas], _ANNEALING, 0.2)
+    pulls = np.zeros(len(theta))
+    pulls[population.mean_places] = abs(gradient)
+    for endpoint in study.endpoints:
+        # A minor part of an error anneals slowly, or it would be gone by the time it is needed.
+        own = population.sigmas[endpoint.entries - study.n_structural]
+        shares = pulls[own] / pulls[own].max(initial=1e-300)
+        step[own] = np.clip(step[own], _ANNEALING * shares**2, 0.2)
     if structural or not population.is_linear:
         shortened = population.mean_places[design[:, shared].any(axis=(0, 1))]
         for _ in range(20):

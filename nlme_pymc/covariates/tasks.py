@@ -131,19 +131,23 @@ def reweight_models(
         try:
             optimum = climb(population, fit.population, reference)
             value = parent.minus2ll + _value(fit, population, optimum, method) - baseline
-        except _NUMERICAL as error:
-            scores.append(Score("reweighted", doubt=_failure(error).doubt))
+        except _NUMERICAL as cause:
+            scores.append(Score("reweighted", doubt=_failure(cause).doubt))
             continue
         weighted, before = optimum.weighted, reference.weighted
         noise = parent.noise + (weighted.block_errors - before.block_errors).ravel()
         starved = weighted.effective_sizes < np.minimum(10, before.effective_sizes / 3)
-        doubt = "too few effective points" * bool(starved.any() or optimum.left > 0.2)
+        doubt = "too few effective points" * bool(
+            starved.any() or optimum.left > 1 + 2 * reference.left
+        )
+        # What the climb left undone, mostly along variances on their way to 0, widens the error.
+        error = float(np.hypot(parent.own_error, optimum.left / 2))
         scores.append(
             Score(
                 "reweighted",
                 value,
                 noise,
-                parent.own_error,
+                error,
                 doubt,
                 optimum.theta,
                 *weighted.moments,

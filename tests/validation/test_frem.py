@@ -73,7 +73,9 @@ def test_psn_results_follow_from_its_matrix():
     for ratio, row in zip(effects.ratio, results["covariate_effects"], strict=True):
         values = statistics[row["covariate"]]
         gap = values["p" + row["condition"].removesuffix("th")] - values["ref"]
-        assert ratio == pytest.approx(np.exp(alone[row["parameter"]][row["covariate"]] * gap), rel=1e-6)
+        assert ratio == pytest.approx(
+            np.exp(alone[row["parameter"]][row["covariate"]] * gap), rel=1e-6
+        )
         assert ratio == pytest.approx(row["mean"], abs=0.1 * (row["p95"] - row["p5"]))
     theirs = reference.frame(psn["individual_effects"]).set_index(["parameter", "ID"]).observed
     np.testing.assert_allclose(frem.individual_effects().ratio[theirs.index], theirs, rtol=1e-4)

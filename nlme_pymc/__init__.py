@@ -4,7 +4,6 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
-from nlme_pymc.bayes.assembly import to_pymc
 from nlme_pymc.covariates.criteria import LRT, BICc
 from nlme_pymc.covariates.result import Search
 from nlme_pymc.covariates.searches import cossac, samba, scm
@@ -36,6 +35,15 @@ from nlme_pymc.model.terms import (
 
 __version__ = version("nlme-pymc")
 
+# These bring in Matplotlib or PyTensor's Numba backend, which a plain fit should not wait for.
+_DEFERRED = {
+    "compute_subject_log_likelihood": "bayes.loo",
+    "outputs": "bayes.own_models",
+    "plot": "report.plot",
+    "selection": "bayes.horseshoe",
+    "to_pymc": "bayes.assembly",
+}
+
 __all__ = [
     "LRT",
     "BICc",
@@ -50,6 +58,7 @@ __all__ = [
     "categorical",
     "compare",
     "compose",
+    "compute_subject_log_likelihood",
     "cossac",
     "counts",
     "datasets",
@@ -66,6 +75,7 @@ __all__ = [
     "lognormal",
     "normal",
     "ordinal",
+    "outputs",
     "pd",
     "pk",
     "plot",
@@ -77,6 +87,7 @@ __all__ = [
     "samba",
     "sample_conditional",
     "scm",
+    "selection",
     "solve",
     "survival",
     "time_to_event",
@@ -86,7 +97,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Matplotlib takes half a second to import, so the plots wait until they are wanted."""
-    if name == "plot":
-        return import_module("nlme_pymc.report.plot")
-    raise AttributeError(f"module 'nlme_pymc' has no attribute {name!r}")
+    if name not in _DEFERRED:
+        raise AttributeError(f"module 'nlme_pymc' has no attribute {name!r}")
+    module = import_module(f"nlme_pymc.{_DEFERRED[name]}")
+    return getattr(module, name, module)

@@ -1,23 +1,29 @@
 """Assemble a model's graphs into a ``pm.Model``."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.printing import str_for_dist
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.replace import vectorize_graph
 
+from nlme_pymc.bayes.geometry import Conditioned, away_from_boundaries
+from nlme_pymc.bayes.horseshoe import declare_horseshoe, with_candidates
+from nlme_pymc.bayes.joint import declare_joint, marginal_fit
+from nlme_pymc.bayes.likelihoods import observe
 from nlme_pymc.bayes.op import Structure
-from nlme_pymc.bayes.priors import Theta, declare
+from nlme_pymc.bayes.priors import Theta, assemble, choose_priors, declare, default_priors
 from nlme_pymc.compiler.source import Tensor
+from nlme_pymc.covariates.space import Candidates
 from nlme_pymc.data.records import Data
 from nlme_pymc.engine.study import Study, observed_by
-from nlme_pymc.estimation.guessing import with_guesses
+from nlme_pymc.estimation.fitting import ConvergenceWarning, fit
 from nlme_pymc.estimation.result import Fit
+from nlme_pymc.joint.result import Frem
 from nlme_pymc.model.model import Model
-from nlme_pymc.model.observations import EXACT, Row
 from nlme_pymc.model.population import Population
 
 
@@ -28,19 +34,36 @@ def effect_names(population: Population) -> list[str]:
     return [names[k] for k in population.random]
 
 
-def _subjects(population: Population, theta: Theta, root: Tensor) -> list[Tensor]:
+def _subjects(
+    population: Population,
+    theta: Theta,
+    root: Tensor,
+    guide: Fit | None,
+    frem: Frem | None,
+    factor: Tensor,
+) -> list[Tensor]:
     """Declare the random effects, and give each entry of ``x`` for every subject."""
-    shape = (population.n_subjects,)
+    shape, random = (population.n_subjects,), population.random
     columns = [pt.broadcast_to(column, shape) for column in population.mean_columns(theta)]
-    if not len(population.random):
+    if not len(random):
         return columns
-    means = pt.stack([columns[k] for k in population.random], axis=1)
-    sd, options = pt.exp(theta[population.covariance.log_sd]), {"dims": ("subject", "effect")}
-    if population.covariance.blocks:
-        phi = pm.MvNormal("phi", means, chol=sd[:, None] * root, **options)
+    means, sd = (
+        pt.stack([columns[k] for k in random], axis=1),
+        pt.exp(theta[population.covariance.log_sd]),
+    )
+    options = {
+        "dims": ("subject", "effect"),
+        "default_transform": Conditioned(guide, (*shape, len(random))),
+    }
+    root = sd[:, None] * root
+    if frem is not None:
+        typical = theta[population.places([f"{name}_pop" for name in frem.parameters])]
+        means, root = declare_joint(frem, population, means, root, typical, factor)
+    if population.covariance.blocks or frem is not None:
+        phi = pm.MvNormal("phi", means, chol=root, **options)
     else:
         phi = pm.Normal("phi", means, sd, **options)
-    for j, k in enumerate(population.random):
+    for j, k in enumerate(random):
         columns[k] = phi[:, j]
     for k, (name, parameter) in enumerate(population.model.parameters.items()):
         if parameter.omega > 0:
@@ -69,55 +92,68 @@ def _segment_table(population: Population, theta: Theta) -> Tensor:
     return disconnected_grad(table) if table.owner else table
 
 
-def _observe(population: Population, channels: Tensor, theta: Theta) -> None:
-    """Rows with a plain distribution become an observed variable, and the others a potential."""
-    context, study = pm.modelcontext(None), Study(population)
-    for endpoint in study.endpoints:
-        rows, observation = population.data.observations.iloc[endpoint.rows], endpoint.observation
-        inputs, sigmas = endpoint.inputs(channels), endpoint.sigmas(population.mean_columns(theta))
-        kinds, values = observation.kinds(rows), observation.encode(rows)
-        if len(exact := np.flatnonzero(kinds == EXACT)):
-            dim = f"{endpoint.name}_observation"
-            context.add_coord(
-                dim, rows.index[exact] if rows.index.is_unique else endpoint.rows[exact]
-            )
-            own = inputs if len(exact) == len(rows) else [column[exact] for column in inputs]
-            distribution = observation.over_rows(own, sigmas)
-            context.register_rv(distribution, endpoint.name, observed=values[exact], dims=(dim,))
-        follows = np.diff(rows.subject, prepend=-1) == 0
-        terms = []
-        for kind in np.unique(kinds[kinds != EXACT]):
-            k = np.flatnonzero(kinds == kind)
-            previous = [pt.switch(follows[k], column[k - 1], 0.0) for column in inputs]
-            ends = pt.as_tensor(values[k]), pt.as_tensor(rows.limit.to_numpy()[k])
-            row = Row(*ends, [column[k] for column in inputs], previous)
-            terms.append(observation.log_likelihood(kind, row, sigmas))
-        if terms:
-            pm.Potential(endpoint.name + "_censored" * bool(len(exact)), pt.concatenate(terms))
+def _guide(model: Model, data: Data) -> Fit | None:
+    """A fit for the geometry alone, so one that fell short will do."""
+    if data.observations.dv.isna().any():
+        return None
+    with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
+        return fit(model, data, random_seed=0, progressbar=False)
 
 
 def to_pymc(
-    fit: Fit | Model, data: Data | None = None, *, priors: Mapping[str, Any] | None = None
+    source: Fit | Frem | Model,
+    data: Data | None = None,
+    *,
+    priors: Mapping[str, Any] | None = None,
+    select: Candidates | None = None,
+    expected_relations: float | None = None,
+    quiet: bool = False,
 ) -> pm.Model:
-    """The model as a plain ``pm.Model``, with priors on its free numbers.
+    """A plain ``pm.Model``, with a prior on each free number under its flat name.
 
     Parameters
     ----------
-    fit
-        A fit, or a model together with ``data``.
+    source
+        A fit; a FREM; or a model together with ``data``, which is then fitted first. The fit gives
+        the sampler its start and its coordinates, and has no part in the priors.
     priors
         Unnamed PyMC distributions by flat name, or by pattern such as ``"omega_*"``. The defaults
         are wide, and centred on the declared starting values.
+    select, expected_relations
+        Candidates, as for a search, to put under a regularised horseshoe; and how many of them are
+        thought to matter, by default a tenth. `selection` makes the table.
+    quiet
+        Do not print the priors.
     """
-    if isinstance(fit, Fit):
-        population, start = fit.population, fit.population.natural(fit.solution.theta)
+    frem = source if isinstance(source, Frem) else None
+    guide: Fit | None
+    if isinstance(source, Frem | Fit):
+        guide = marginal_fit(source) if isinstance(source, Frem) else source
+        model, data = guide.start, guide.data
     else:
-        data = observed_by(fit, data)  # type: ignore[arg-type]
-        population, start = Population(with_guesses(fit, data), data), None
-    coords = {"subject": population.data.subjects.to_numpy(), "effect": effect_names(population)}
-    with pm.Model(coords=coords, model=None) as model:
-        theta, root = declare(population, priors or {}, start)
-        x = pt.stack(_subjects(population, theta, root)[: population.n_structural], axis=1)
-        channels, _ = Structure(population)(x, _segment_table(population, theta))  # type: ignore[misc]
-        _observe(population, channels, theta)
-    return model
+        model, data = source, observed_by(source, data)  # type: ignore[arg-type]
+        guide = _guide(model, data)
+        model = guide.start if guide else model
+    shrunk: list[str] = []
+    if select is not None:
+        if guide is None or frem is not None:
+            raise ValueError("select= needs observed data, and does not combine with a FREM.")
+        model, shrunk = with_candidates(guide, select)
+    population, guide = Population(model, data), guide and away_from_boundaries(guide)
+    coords = {"subject": data.subjects.to_numpy(), "effect": effect_names(population)}
+    defaults = {k: v for k, v in default_priors(population).items() if k not in shrunk}
+    if frem is not None:
+        defaults["joint_chol"] = pm.LKJCorr.dist(
+            len(frem.parameters) + len(frem.covariates.kept), eta=1
+        )
+    with pm.Model(coords=coords, model=None) as built:
+        values = declare(choose_priors(defaults, priors or {}), guide)
+        values |= declare_horseshoe(population, shrunk, expected_relations) if shrunk else {}
+        if not quiet:
+            print("Priors", *(str_for_dist(rv) for rv in built.free_RVs), sep="\n  ")
+        theta, root = assemble(population, values)
+        entries = _subjects(population, theta, root, guide, frem, values.get("joint_chol"))
+        x = pt.stack(entries[: population.n_structural], axis=1)
+        results: Any = Structure(population)(x, _segment_table(population, theta))
+        observe(Study(population), results[0], population.mean_columns(theta))
+    return built

@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.transforms import Transform, _default_transform
+from pytensor.compile.mode import Mode
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
 
 from nlme_pymc.compiler.source import Tensor
+from nlme_pymc.estimation.result import Fit
 from nlme_pymc.model.covariance import Block
 from nlme_pymc.model.parameters import Parameter
 from nlme_pymc.model.population import Population
@@ -58,7 +63,16 @@ def default_priors(population: Population) -> dict[str, Tensor]:
     for place in population.sigmas:
         name = population.names[place]
         priors[name] = pm.LogNormal.dist(np.log(values[name]), _WIDTH)
-    return {name: priors[name] for name in population.names if name in priors}
+    for block in population.covariance.blocks:
+        priors |= {
+            population.names[k]: pm.Uniform.dist(-1, 1) for k in block.places if not block.partial
+        }
+    free = [name for name in population.names if name in priors and name not in model.fixed]
+    return {name: priors[name] for name in free} | {
+        block_name(population, block): pm.LKJCorr.dist(len(block.dimensions), eta=2)
+        for block in population.covariance.blocks
+        if block.partial
+    }
 
 
 def block_name(population: Population, block: Block) -> str:
@@ -87,30 +101,72 @@ def _independent_copy(prior: Tensor) -> Tensor:
     return pm.distributions.shape_utils.change_dist_size(prior, (), expand=True)
 
 
-def declare(
-    population: Population, given: Mapping[str, Any], start: np.ndarray | None
-) -> tuple[Theta, Tensor]:
-    """Add the priors to the model in context; give theta, and the random effects' correlation root.
+class Standardized(Transform):
+    """A variable's usual transform, measured in standard errors from its estimate.
 
-    ``start`` holds the natural values at which sampling begins.
+    Samplers jitter their start by 1 in these units. On a log scale that would be a factor of 2.7,
+    enough to drop a chain into the flip-flop mode.
     """
-    model, covariance = pm.modelcontext(None), population.covariance
-    values: dict[str, Any] = {k: np.float64(v) for k, v in population.model.values.items()}
-    defaults = {
-        k: v for k, v in default_priors(population).items() if k not in population.model.fixed
-    }
-    for block in covariance.blocks:
-        if block.partial:
-            defaults[block_name(population, block)] = pm.LKJCorr.dist(len(block.dimensions), eta=2)
-        else:
-            free = block.places[population.free[block.places]]
-            defaults |= {population.names[k]: pm.Uniform.dist(-1, 1) for k in free}
-    first = {} if start is None else dict(zip(population.names, start, strict=True))
-    for name, prior in choose_priors(defaults, given).items():
-        inside = name in first and np.isfinite(
-            pm.logp(prior, first[name]).eval(mode="FAST_COMPILE")
-        )
-        values[name] = model.register_rv(prior, name, initval=first[name] if inside else None)
+
+    name, ndim_supp = "standardized", 0
+
+    def __init__(self, usual: Transform | None, estimate: float, error: float) -> None:
+        self.usual, self.estimate, self.error = usual, pt.as_tensor(estimate), error
+
+    def _frame(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+        if self.usual is None:
+            return self.estimate, np.float64(self.error if self.error > 0 else 1.0)
+        centre = self.usual.forward(self.estimate, *inputs)
+        slope = pt.exp(-self.usual.log_jac_det(centre, *inputs))
+        return centre, pt.minimum(slope * (self.error if self.error > 0 else np.inf), 0.5)
+
+    def forward(self, value: Any, *inputs: Any) -> Tensor:
+        centre, scale = self._frame(inputs)
+        return ((self.usual.forward(value, *inputs) if self.usual else value) - centre) / scale
+
+    def backward(self, value: Any, *inputs: Any) -> Tensor:
+        centre, scale = self._frame(inputs)
+        moved = centre + scale * value
+        return self.usual.backward(moved, *inputs) if self.usual else moved
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Tensor:
+        centre, scale = self._frame(inputs)
+        usual = self.usual.log_jac_det(centre + scale * value, *inputs) if self.usual else 0 * value
+        return usual + pt.log(scale)
+
+
+def declare(priors: Mapping[str, Tensor], guide: Fit | None) -> dict[str, Tensor]:
+    """Add the priors to the model in context, each starting at its estimate if it allows that."""
+    model, variables = pm.modelcontext(None), {}
+    estimates, errors = (guide.model.values, guide.standard_errors) if guide else ({}, {})
+    for name, prior in priors.items():
+        options = {}
+        if name in errors and np.isfinite(
+            _log_density(prior, start := np.float64(estimates[name]))
+        ):
+            usual = _default_transform(prior.owner.op, prior)
+            options = {
+                "initval": start,
+                "default_transform": Standardized(usual, start, errors[name]),
+            }
+        variables[name] = model.register_rv(prior, name, **options)
+    return variables
+
+
+def _log_density(prior: Tensor, value: float) -> float:
+    """NaN for a prior that depends on other variables, which is then left to start by itself."""
+    density = pm.logp(prior, value, warn_rvs=False)
+    if any(isinstance(getattr(v.owner, "op", None), RandomVariable) for v in ancestors([density])):
+        return np.nan
+    return float(density.eval(mode=Mode("py", "None")))
+
+
+def assemble(population: Population, variables: Mapping[str, Tensor]) -> tuple[Theta, Tensor]:
+    """theta, and the Cholesky factor of the random effects' correlations."""
+    values: dict[str, Any] = {k: np.float64(v) for k, v in population.model.values.items()} | dict(
+        variables
+    )
+    covariance = population.covariance
     root = pt.eye(len(population.random))
     for block in covariance.blocks:
         rows, columns = np.tril_indices(len(block.dimensions), -1)

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
 from nlme_pymc.data.cells import listing
 from nlme_pymc.data.records import Data
+from nlme_pymc.joint.normal import Normal
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.terms import Term
 
@@ -110,6 +112,14 @@ class Covariates:
     @property
     def collinear(self) -> list[list[str]]:
         return self._dependence[2]
+
+    def with_dependent_columns(self, joint: Normal) -> Normal:
+        """A joint normal that ends with the kept columns, extended to end with all of them."""
+        if len(self.kept) == len(self.owners):
+            return joint
+        size = joint.mean.shape[-1] - len(self.kept)
+        matrix = linalg.block_diag(np.eye(size), self.spanning[:, :-1])
+        return joint.mapped(np.append(np.zeros(size), self.spanning[:, -1]), matrix)
 
     def independent(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of ``columns`` to regress on, and which have no coefficient of their own."""

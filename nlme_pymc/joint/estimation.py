@@ -80,18 +80,11 @@ def _alternate(
 
 def _joint(population: JointPopulation, theta: np.ndarray, covariates: Normal) -> Normal:
     """Over the parameters and every column, from theta and the kept columns' distribution."""
-    rows, table = population.rows, population.covariates
+    rows = population.rows
     residual = population.covariance.matrix(theta)[..., rows[:, None], rows]
     intercept = theta[..., population.typical[population.entries]]
     joint = covariates.behind(intercept, theta[..., population.slope_places], residual)
-    if len(table.kept) == len(table.owners):
-        return joint
-    matrix = np.zeros((len(rows) + len(table.owners), len(rows) + len(table.kept)))
-    matrix[: len(rows), : len(rows)], matrix[len(rows) :, len(rows) :] = (
-        np.eye(len(rows)),
-        table.spanning[:, :-1],
-    )
-    return joint.mapped(np.append(np.zeros(len(rows)), table.spanning[:, -1]), matrix)
+    return population.covariates.with_dependent_columns(joint)
 
 
 def _theta_draws(

@@ -1,12 +1,13 @@
 """A FREM, and every answer that its joint normal holds."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from nlme_pymc.data.records import Data
 from nlme_pymc.joint.covariates import Covariates
@@ -198,6 +199,43 @@ class Frem:
             pd.MultiIndex.from_arrays(labels, names=["subject", "covariate"]),
         )
 
+    def with_posterior(self, idata: xr.DataTree) -> "Frem":
+        """The same FREM with draws from ``nl.to_pymc(frem)``: its estimates are their means."""
+        posterior, table = idata["posterior"].to_dataset(), self.covariates
+        expected = self.parameters + [table.names[k] for k in table.kept]
+        if "joint_mean" not in posterior or list(posterior.joint.values) != expected:
+            raise ValueError("These draws are not of this FREM. Sample from nl.to_pymc(frem).")
+
+        def flat(name: str) -> np.ndarray:
+            return np.asarray(posterior[name].values.reshape(-1, *posterior[name].shape[2:]))
+
+        draws = table.with_dependent_columns(Normal(flat("joint_mean"), flat("joint_covariance")))
+        values = np.tile(self.estimate.values, (len(draws.mean), 1))
+        for k, name in enumerate(self.start.values):
+            values[:, k] = flat(name) if name in posterior else values[:, k]
+        kept = table.values[:, table.kept]
+        if "covariates" in posterior:
+            kept = np.nanmean(kept, axis=0) + np.nanstd(kept, axis=0) * flat("covariates")
+        completed = (
+            np.reshape(kept, (-1, *kept.shape[-2:])) @ table.spanning[:, :-1].T
+            + table.spanning[:, -1]
+        )
+        estimate = JointEstimate(
+            Normal(*(part.mean(axis=0) for part in draws)),
+            draws,
+            completed.mean(axis=0),
+            completed.std(axis=0),
+            values.mean(axis=0),
+            values,
+            np.zeros(values.shape[1], bool),
+            np.nan,
+            np.nan,
+            np.nan,
+            "",
+            self.estimate.seed,
+        )
+        return replace(self, estimate=estimate)
+
     def _ratios(self, subset: Subset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Parameters by rows, at the estimate and for each draw."""
         size, table = len(self.parameters), self.covariates
@@ -222,6 +260,11 @@ class Frem:
 
     def __repr__(self) -> str:
         verdict = "converged" if self.converged else f"NOT CONVERGED: {self.estimate.problem}"
+        verdict = (
+            verdict
+            if np.isfinite(self.minus2ll)
+            else f"{len(self.estimate.value_draws)} posterior draws"
+        )
         lines = [f"FREM on {self.data.n_subjects} subjects: {verdict}"]
         if np.isfinite(self.minus2ll):
             lines.append(

@@ -34,8 +34,11 @@ class TimeToEvent(OfOutput):
             return pm.Poisson.dist(inputs[1])
         return pm.Bernoulli.dist(-pt.expm1(-inputs[1]))
 
+    def inputs_of(self, row: Row) -> list[Tensor]:
+        return [row.inputs[0], row.inputs[1] - row.previous[1]]
+
     def log_likelihood(self, kind: int, row: Row, sigmas: Values) -> Tensor:
-        hazard, exposure = row.inputs[0], row.inputs[1] - row.previous[1]
+        hazard, exposure = self.inputs_of(row)
         if kind == ENTRY:
             return pt.zeros_like(row.value)
         if not self.interval:

@@ -84,6 +84,10 @@ class Observation(ABC):
             refuse(rows, rows.dv % 1 > 0, "DV is not a whole number, as this distribution needs.")
         return np.asarray(rows.dv)
 
+    def inputs_of(self, row: Row) -> list[Tensor]:
+        """What the distribution takes at a row."""
+        return row.inputs
+
     def decode(self, values: np.ndarray) -> np.ndarray:
         return values
 

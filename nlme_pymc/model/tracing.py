@@ -31,7 +31,7 @@ class Trace:
     integrating: "Trace | None"
 
 
-def _call_structure(structure: Callable[..., Any], symbols: Mapping[str, Any]) -> dict[str, Tensor]:
+def call_structure(structure: Callable[..., Any], symbols: Mapping[str, Any]) -> dict[str, Tensor]:
     if not callable(structure):
         raise TypeError(f"The structure must be a function, such as nl.pk.iv_1cpt: {structure!r}.")
     name = name_of(structure)
@@ -63,7 +63,7 @@ def trace(
     if len({"doses", *names}) <= len(names):
         raise ValueError("t, doses, the parameters and the regressors must all differ in name.")
     symbols = {name: pt.dscalar(name) for name in names}
-    outputs = _call_structure(structure, symbols | {"doses": Doses()})
+    outputs = call_structure(structure, symbols | {"doses": Doses()})
     available = symbols | outputs
     observations = {key: as_observation(key, value, available) for key, value in declared.items()}
     integrals = {k: v for e, o in observations.items() for k, v in o.integrals(e).items()}

@@ -11,7 +11,7 @@ from nlme_pymc.covariates.methods import STRATEGIES
 from nlme_pymc.covariates.scoring import FitScorer, Scorer
 from nlme_pymc.covariates.settings import Settings
 from nlme_pymc.covariates.space import Key, Space
-from nlme_pymc.covariates.tasks import Score
+from nlme_pymc.covariates.tasks import LEAST_SHARE, Score
 from nlme_pymc.engine.study import Study
 from nlme_pymc.estimation.cloud import Cloud
 from nlme_pymc.estimation.maximisation import Estimator
@@ -60,7 +60,14 @@ class ResampleScorer:
         weighted = self._cloud.weigh(population.prior(theta), population.covariance.pairs)
         for _ in range(_MAX_CLIMBS):
             before = weighted.minus2ll
-            theta, weighted, _, left = maximise(population, theta, weighted, 2.0, _TAKEN_ON_TRUST)
+            theta, weighted, _, left = maximise(
+                population,
+                theta,
+                weighted,
+                reach=2.0,
+                negligible=_TAKEN_ON_TRUST,
+                least_share=LEAST_SHARE,
+            )
             if left < _TAKEN_ON_TRUST or weighted.minus2ll == before:
                 break
         value = weighted.minus2ll - min(left, _TAKEN_ON_TRUST)

@@ -5,17 +5,18 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
+from scipy import linalg
 
 from nlme_pymc.engine.study import Study
+from nlme_pymc.estimation.curvature import positive
 from nlme_pymc.estimation.likelihood import Method
 from nlme_pymc.estimation.linearization import Linearization
 from nlme_pymc.estimation.maximisation import Estimator
 from nlme_pymc.estimation.modes import conditional_modes
-from nlme_pymc.estimation.newton import Optimum, maximise
+from nlme_pymc.estimation.newton import expand, maximise
 from nlme_pymc.estimation.proposal import Proposal
 from nlme_pymc.estimation.result import Fit
 from nlme_pymc.estimation.solution import Solution, Stream, generator
-from nlme_pymc.estimation.uncertainty import invert
 from nlme_pymc.model.population import Population
 
 type How = Literal["reweighted", "fitted", "refined", "failed"]
@@ -23,6 +24,8 @@ type How = Literal["reweighted", "fitted", "refined", "failed"]
 _NUMERICAL = (ArithmeticError, ValueError)
 _THINNING = 4
 _JITTERS = 4
+# Along flatter directions than this, a thin cloud shows its own noise rather than the likelihood.
+LEAST_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +64,10 @@ def score_of(fit: Fit, method: Method) -> Score:
         "fitted", fit.likelihood(method).minus2ll, solution.block_errors.ravel(), 0.0,
         solution.problem, solution.theta, solution.centre, solution.covariance, solution,
     )  # fmt: skip
-    if method == "importance":
+    if method == "importance" or not free.any():
         return score
-    inverse = invert(solution.information, solution.complete_information, "importance")[0]
+    shares, turns = linalg.eigh(solution.information, positive(solution.complete_information))
+    inverse = turns / np.maximum(shares, 2 * LEAST_SHARE) @ turns.T
     rng, thetas = generator(solution.seed, Stream.JITTER), np.tile(solution.theta, (_JITTERS, 1))
     variances, axes = np.linalg.eigh(solution.score_noise)
     thetas[:, free] += (
@@ -102,55 +106,44 @@ def fit_model(
         return [_failure(error)]
 
 
-def climb(population: Population, parent: Population, start: Optimum) -> Optimum:
-    """The optimum of a relative of ``parent``, on the cloud that gave ``start``."""
-    theta = population.borrow(parent, start.theta)
-    weighted = start.weighted.cloud.weigh(population.prior(theta), population.covariance.pairs)
-    return maximise(population, theta, weighted, negligible=0.01)
+class _Reference:
+    """A fit's thin cloud. The score there is known to be 0, so what it shows is its own error."""
+
+    def __init__(self, fit: Fit, method: Method) -> None:
+        self.fit, self.method, self.weighted = fit, method, fit.cloud(_THINNING)
+        expansion = expand(fit.population, fit.solution.theta, self.weighted)
+        names = [fit.population.names[k] for k in expansion.places]
+        self.bias = dict(zip(names, expansion.scores.sum(axis=0), strict=True))
+
+    def score(self, population: Population, parent: Score) -> Score:
+        fit, before = self.fit, self.weighted
+        start = population.borrow(fit.population, fit.solution.theta)
+        bias = np.array([self.bias.get(name, 0.0) for name in population.names])
+        weighted = before.cloud.weigh(population.prior(start), population.covariance.pairs)
+        theta, weighted, _, left = maximise(
+            population, start, weighted, negligible=0.01, least_share=LEAST_SHARE, bias=bias
+        )
+        value = parent.minus2ll + weighted.minus2ll + 2 * bias @ (theta - start) - before.minus2ll
+        if self.method == "linearization":
+            value = _linearised(population, fit.study, theta, fit.solution.proposal)
+        noise = parent.noise + (weighted.block_errors - before.block_errors).ravel()
+        starved = weighted.effective_sizes < np.minimum(10, before.effective_sizes / 3)
+        doubt = "too few effective points" * bool(starved.any() or left > 1)
+        error = float(np.hypot(parent.own_error, left / 2))
+        return Score("reweighted", float(value), noise, error, doubt, theta, *weighted.moments)
 
 
-def _value(fit: Fit, population: Population, optimum: Optimum, method: Method) -> float:
-    if method == "importance":
-        return optimum.weighted.minus2ll
-    return _linearised(population, fit.study, optimum.theta, fit.solution.proposal)
-
-
-@lru_cache(maxsize=1)
-def _reference(fit: Fit, method: Method) -> tuple[Optimum, float]:
-    optimum = maximise(fit.population, fit.solution.theta, fit.cloud(_THINNING))
-    return optimum, _value(fit, fit.population, optimum, method)
+_reference = lru_cache(maxsize=1)(_Reference)
 
 
 def reweight_models(
     fit: Fit, populations: list[Population], parent: Score, method: Method
 ) -> list[Score]:
     """Score relatives of a fit on its own points, as its score plus the difference there."""
-    reference, baseline = _reference(fit, method)
     scores = []
     for population in populations:
         try:
-            optimum = climb(population, fit.population, reference)
-            value = parent.minus2ll + _value(fit, population, optimum, method) - baseline
-        except _NUMERICAL as cause:
-            scores.append(Score("reweighted", doubt=_failure(cause).doubt))
-            continue
-        weighted, before = optimum.weighted, reference.weighted
-        noise = parent.noise + (weighted.block_errors - before.block_errors).ravel()
-        starved = weighted.effective_sizes < np.minimum(10, before.effective_sizes / 3)
-        doubt = "too few effective points" * bool(
-            starved.any() or optimum.left > 1 + 2 * reference.left
-        )
-        # What the climb left undone, mostly along variances on their way to 0, widens the error.
-        error = float(np.hypot(parent.own_error, optimum.left / 2))
-        scores.append(
-            Score(
-                "reweighted",
-                value,
-                noise,
-                error,
-                doubt,
-                optimum.theta,
-                *weighted.moments,
-            )
-        )
+            scores.append(_reference(fit, method).score(population, parent))
+        except _NUMERICAL as error:
+            scores.append(replace(_failure(error), how="reweighted"))
     return scores

@@ -154,7 +154,7 @@ class Estimator:
                 if fall < -last.noise(start):
                     theta, proposal, last = last.theta, last.start.proposal, None
                     continue
-            optimum = maximise(self.population, theta, start, reach)
+            optimum = maximise(self.population, theta, start, reach=reach)
             last, theta = _Round(theta, start, optimum.weighted), optimum.theta
             history.append(theta)
             gain, full_rounds = start.minus2ll - optimum.weighted.minus2ll, full_rounds + full

@@ -88,12 +88,14 @@ class _Steps:
     Lengths are in standard deviations of a typical subject's random effects.
     """
 
-    def __init__(self, expansion: Expansion) -> None:
+    def __init__(self, expansion: Expansion, bias: np.ndarray, least_share: float) -> None:
         n_subjects = len(expansion.scores)
         metric = positive(expansion.complete) / n_subjects
         bends, self._axes = linalg.eigh(expansion.information / n_subjects, metric)
-        self._slopes = self._axes.T @ expansion.scores.mean(axis=0)
-        self._bends = np.maximum(abs(bends), 1e-4)
+        self._slopes = (
+            self._axes.T @ (expansion.scores.sum(axis=0) - bias[expansion.places]) / n_subjects
+        )
+        self._bends = np.maximum(abs(bends), least_share)
         self._count = n_subjects
 
     def within(self, radius: float) -> tuple[np.ndarray, float, float]:
@@ -110,20 +112,32 @@ def maximise(
     population: Population,
     theta: np.ndarray,
     start: Weighted,
+    *,
     reach: float = 1.0,
     negligible: float = 1e-3,
+    least_share: float = 1e-4,
+    bias: np.ndarray | None = None,
 ) -> Optimum:
     """The best point that a cloud can vouch for, from ``start``, its weighing at ``theta``.
 
-    ``reach`` scales how far the likelihood is continued in the moving entries. A step that
-    promises a ``negligible`` fall in -2LL is not taken.
+    Parameters
+    ----------
+    reach
+        How far the likelihood is continued in the moving entries.
+    negligible
+        A step that promises less of a fall in -2LL is not taken.
+    least_share
+        No direction is taken to be flatter than this share of the complete information.
+    bias
+        The cloud's own error in the score, if that is known, to be taken off.
     """
     if start.minus2ll == np.inf:
         raise FloatingPointError("A subject has no importance point with a finite likelihood.")
     best, expansion = start, expand(population, theta, start)
     if not len(expansion.places):
         return Optimum(theta, best, expansion)
-    steps, radius, blocked = _Steps(expansion), 1.0, 0
+    bias = np.zeros(len(theta)) if bias is None else bias
+    steps, radius, blocked = _Steps(expansion, bias, least_share), 1.0, 0
     for _ in range(_MAX_STEPS):
         step, length, promise = steps.within(radius)
         if promise < negligible:
@@ -131,10 +145,10 @@ def maximise(
         trial = theta.copy()
         trial[expansion.places] += step
         weighted = _trusted(population, trial, start, reach)
-        if weighted is not None and weighted.minus2ll < best.minus2ll:
+        if weighted is not None and weighted.minus2ll + 2 * bias @ (trial - theta) < best.minus2ll:
             theta, best, radius = trial, weighted, radius if blocked else max(radius, 2 * length)
             expansion = expand(population, theta, best)
-            steps = _Steps(expansion)
+            steps = _Steps(expansion, bias, least_share)
             if blocked > 1:
                 break
         else:

@@ -25,3 +25,4 @@ print(fit, end="\n\n")
 candidates = [nl.power("WT", ref=70), nl.power("AGE"), nl.categorical("SEX")]
 search = nl.cossac(fit, candidates, random_seed=1)
 print(search, search.best, sep="\n\n")
+print("Report:", nl.report(search, "warfarin_report.html"))

@@ -8,8 +8,13 @@ from nlme_pymc.covariates.criteria import LRT, BICc
 from nlme_pymc.covariates.result import Search
 from nlme_pymc.covariates.searches import cossac, samba, scm
 from nlme_pymc.data import datasets
+from nlme_pymc.data.designs import Dose, design
 from nlme_pymc.data.reading import read_data
 from nlme_pymc.data.records import Data
+from nlme_pymc.diagnostics.exposure import covariate_effects, exposure
+from nlme_pymc.diagnostics.resampling import bootstrap, influence
+from nlme_pymc.diagnostics.simulation import simulate
+from nlme_pymc.diagnostics.vpc import vpc
 from nlme_pymc.dynamics import pd, pk, survival
 from nlme_pymc.dynamics.composition import compose
 from nlme_pymc.dynamics.equations import solve
@@ -39,7 +44,8 @@ __version__ = version("nlme-pymc")
 _DEFERRED = {
     "compute_subject_log_likelihood": "bayes.loo",
     "outputs": "bayes.own_models",
-    "plot": "report.plot",
+    "plot": "reporting.plot",
+    "report": "reporting.page",
     "selection": "bayes.horseshoe",
     "to_pymc": "bayes.assembly",
 }
@@ -49,26 +55,32 @@ __all__ = [
     "BICc",
     "ConvergenceWarning",
     "Data",
+    "Dose",
     "Fit",
     "Frem",
     "Model",
     "Search",
     "auto",
     "binary",
+    "bootstrap",
     "categorical",
     "compare",
     "compose",
     "compute_subject_log_likelihood",
     "cossac",
     "counts",
+    "covariate_effects",
     "datasets",
+    "design",
     "error",
     "evaluate",
+    "exposure",
     "ffem",
     "fit",
     "fixed",
     "frem",
     "hockey_stick",
+    "influence",
     "linear",
     "log_error",
     "logitnormal",
@@ -84,15 +96,18 @@ __all__ = [
     "probitnormal",
     "proportional",
     "read_data",
+    "report",
     "samba",
     "sample_conditional",
     "scm",
     "selection",
+    "simulate",
     "solve",
     "survival",
     "time_to_event",
     "to_pymc",
     "transformed",
+    "vpc",
 ]
 
 

@@ -27,13 +27,6 @@ from nlme_pymc.model.model import Model
 from nlme_pymc.model.population import Population
 
 
-def effect_names(population: Population) -> list[str]:
-    """The random entries of ``x``: parameters, and then ``<parameter>_<occasion>``."""
-    names = list(population.model.parameters)
-    names += [f"{names[s.parameter]}_{(s.occasion or 0) + 1}" for s in population.slots]
-    return [names[k] for k in population.random]
-
-
 def _subjects(
     population: Population,
     theta: Theta,
@@ -140,7 +133,7 @@ def to_pymc(
             raise ValueError("select= needs observed data, and does not combine with a FREM.")
         model, shrunk = with_candidates(guide, select)
     population, guide = Population(model, data), guide and away_from_boundaries(guide)
-    coords = {"subject": data.subjects.to_numpy(), "effect": effect_names(population)}
+    coords = {"subject": data.subjects.to_numpy(), "effect": population.random_labels}
     defaults = {k: v for k, v in default_priors(population).items() if k not in shrunk}
     if frem is not None:
         defaults["joint_chol"] = pm.LKJCorr.dist(

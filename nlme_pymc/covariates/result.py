@@ -11,6 +11,7 @@ from nlme_pymc.covariates.settings import Settings
 from nlme_pymc.covariates.space import Key, Space
 from nlme_pymc.covariates.stability import selections
 from nlme_pymc.covariates.tasks import Score
+from nlme_pymc.data.display import html_view
 from nlme_pymc.estimation.fitting import check_counts
 from nlme_pymc.estimation.progress import progress
 from nlme_pymc.estimation.result import Fit
@@ -85,23 +86,31 @@ class Search:
         table = pd.DataFrame(columns, pd.Index(map(space.label, indices), name="relation"))
         return table.sort_values("frequency", ascending=False, kind="stable")
 
-    def __repr__(self) -> str:
+    @property
+    def headlines(self) -> list[str]:
+        settings = self.settings
+        relations = "; ".join(f"{column} on {name}" for name, column in sorted(self.relations))
+        return [
+            f"{settings.method} by {settings.criterion} and {settings.likelihood}: "
+            f"{self.n_models} models. Selected: {relations or 'no covariate'}",
+            *(f"Skipped {column} on {name}: {why}" for (name, column), why in self.skipped.items()),
+        ]
+
+    @property
+    def _brief(self) -> pd.DataFrame:
         shown = ["step", "action", "minus2ll", "delta", "mc_error", "p_value", "scored", "accepted"]
         table = self.steps[shown + ["note"] * bool(self.steps.note.any())]
-        if len(table) > 40:
-            table = table[self.steps.accepted | self.steps.close | (self.steps.note != "")]
-        formats: Any = dict.fromkeys(shown[2:5], "{:.2f}".format) | {"p_value": "{:.2g}".format}
-        relations = "; ".join(f"{column} on {name}" for name, column in sorted(self.relations))
-        lines = [
-            f"{self.settings.method} by {self.settings.criterion} and {self.settings.likelihood}: "
-            f"{self.n_models} models. Selected: {relations or 'no covariate'}",
-            table.to_string(formatters=formats, na_rep=""),
-            *(
-                f"Skipped {column} on {name}: {why}."
-                for (name, column), why in self.skipped.items()
-            ),
-        ]
-        return "\n".join(lines)
+        return table if len(table) <= 40 else table[self.steps.accepted | (self.steps.note != "")]
+
+    def __repr__(self) -> str:
+        formats: Any = dict.fromkeys(["minus2ll", "delta", "mc_error"], "{:.2f}".format)
+        table = self._brief.to_string(
+            formatters=formats | {"p_value": "{:.2g}".format}, na_rep="", index_names=False
+        )
+        return "\n".join([*self.headlines, table])
+
+    def _repr_html_(self) -> str:
+        return html_view(self.headlines, self._brief)
 
 
 def _model_columns(judge: Judge, key: Key, score: Score) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """How often a search selects each relation when the subjects are resampled."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,9 +11,8 @@ from nlme_pymc.covariates.scoring import FitScorer, Scorer
 from nlme_pymc.covariates.settings import Settings
 from nlme_pymc.covariates.space import Key, Space
 from nlme_pymc.covariates.tasks import LEAST_SHARE, Score
-from nlme_pymc.engine.study import Study
 from nlme_pymc.estimation.cloud import Cloud
-from nlme_pymc.estimation.maximisation import Estimator
+from nlme_pymc.estimation.fitting import refit_resample
 from nlme_pymc.estimation.newton import maximise
 from nlme_pymc.estimation.result import Fit
 from nlme_pymc.estimation.workers import Workers
@@ -77,14 +75,8 @@ class ResampleScorer:
 def _refitting(
     fit: Fit, space: Space, settings: Settings, subjects: np.ndarray
 ) -> tuple[Space, Scorer]:
-    data = fit.data.resample(subjects)
-    population, seed = Population(fit.start, data), fit.solution.seed
-    estimator = Estimator(population, Study(population, settings.cores), seed)
-    start = fit.solution.theta, fit.solution.proposal.take(subjects)
-    base = replace(
-        fit, data=data, solution=estimator.finish(*start, np.random.default_rng(subjects))
-    )
-    space = space.over(data, subjects)
+    base = refit_resample(fit, subjects, 1, settings.cores)
+    space = space.over(base.data, subjects)
     return space, FitScorer(
         base, space, settings, Workers(None), Journal(None), lambda message: None
     )

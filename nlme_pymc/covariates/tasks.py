@@ -85,7 +85,7 @@ def fit_model(
     *,
     near: bool,
     seeds: tuple[int, ...],
-    precision: int,
+    precision: float,
     method: Method,
     cores: int | None,
 ) -> list[Score]:

@@ -96,7 +96,7 @@ def _observations(table: _Table, doses: pd.DataFrame, lloq: float | None) -> pd.
     value = table.get("dv", used=wanted & ~below, hint=hint)
     censored = table.code("cens", (-1, 0, 1), 0, wanted)
     below &= wanted
-    bound = np.full(len(value), lloq) if lloq is not None else table.get("lloq", used=below)
+    bound = np.full(len(value), lloq) if lloq is not None else table.get("lloq", used=wanted)
     table.refuse(
         below & np.isnan(bound) & (censored != 1),
         "blq",
@@ -123,6 +123,7 @@ def _observations(table: _Table, doses: pd.DataFrame, lloq: float | None) -> pd.
             "dv": np.where(observed, value, np.nan),
             "cens": censored.astype(int),
             "limit": np.where(np.isinf(limit), np.nan, limit),
+            "lloq": bound,
             "placeholder": placeholder,
             "unobserved": (doses.evid == 0) & ~observed,
         }

@@ -12,6 +12,7 @@ import pandas as pd
 from nlme_pymc.data import cells
 from nlme_pymc.data.columns import assign_roles, named
 from nlme_pymc.data.events import build_records
+from nlme_pymc.data.summary import Summary, summarise
 
 _USUAL_MISSING_CODES = (-99, -999, -9999)
 
@@ -73,6 +74,10 @@ class Data:
         self.roles = _roles_with_dose(frame, roles, missing)
         self.records, self.subjects = build_records(frame, self.roles, missing, lloq)
         self.covariates = self._read_covariates(frame, missing)
+        if "occ" in self.roles:
+            codes = pd.Series(pd.factorize(self.covariates[self.roles["occ"]], sort=True)[0])
+            by_subject = codes.where(codes >= 0).groupby(self.records.subject.to_numpy())
+            self.records["occasion"] = by_subject.rank(method="dense").to_numpy() - 1
         self.dropped = {
             "DV of 0 beside an amount": int(self.records.pop("placeholder").sum()),
             "observations with MDV=1 or no DV": int(self.records.pop("unobserved").sum()),
@@ -84,6 +89,10 @@ class Data:
     @property
     def n_subjects(self) -> int:
         return len(self.subjects)
+
+    @property
+    def n_doses(self) -> int:
+        return int((self.records.evid.isin([1, 4]) * (1 + self.records.addl)).sum())
 
     @property
     def n_observations(self) -> int:
@@ -109,6 +118,57 @@ class Data:
         selected = self._edited(records=self.records.assign(observed=observed))
         selected._drop_unobserved_subjects()
         return selected
+
+    def summary(self) -> Summary:
+        """How the table was understood: roles, counts, dropped rows, and the covariates."""
+        return summarise(self)
+
+    def with_observations(self, values: Any) -> Self:
+        """The same study with other observed values, in file order, such as simulated ones."""
+        values, dv = np.asarray(values, float), self.records.dv.to_numpy().copy()
+        if values.shape != (self.n_observations,) or not np.isfinite(values).all():
+            raise ValueError(
+                f"Give one finite value for each of {self.n_observations} observations."
+            )
+        dv[self.records.observed] = values
+        return self._edited(records=self.records.assign(dv=dv, cens=0, limit=np.nan))
+
+    @property
+    def stretches(self) -> np.ndarray:
+        """For each record, the number of its run of records on one subject's one clock."""
+        subject, time = self.records.subject.to_numpy(), self.records.time.to_numpy()
+        return np.cumsum((np.diff(subject, prepend=-1) > 0) | (np.diff(time, prepend=0) < 0)) - 1
+
+    def since_last_reset(self) -> Self:
+        resets = pd.Series(self.records.evid.to_numpy() >= 3).groupby(
+            self.records.subject.to_numpy()
+        )
+        kept = (resets.cumsum() == resets.transform("sum")).to_numpy()
+        return self._edited(records=self.records[kept], covariates=self.covariates[kept])
+
+    def sampled_at(self, times: np.ndarray, endpoint: str) -> Self:
+        """The same doses and covariates, observed only at ``times``, which has a row for each
+        stretch. A new row comes after those at its time, and has the covariates in force then."""
+        records, count, stretches = self.records, len(self.records), self.stretches
+        stretch = np.append(stretches, np.repeat(np.arange(len(times)), times.shape[1]))
+        time = np.append(records.time, times)
+        order = np.lexsort((time, stretch))
+        nearby = pd.Series(np.where(order < count, order, np.nan)).groupby(stretch[order])
+        earlier, later = nearby.ffill(), nearby.bfill()
+        tied = earlier.where(time[earlier.fillna(0).astype(int)] == time[order])
+        source = (
+            tied.fillna(later if self.carry == "backward" else earlier)
+            .fillna(earlier)
+            .fillna(later)
+        )
+        rows, new = source.to_numpy(int), order >= count
+        sampled = records.iloc[rows].assign(
+            time=time[order], observed=new, endpoint=endpoint, dv=np.nan, cens=0
+        )
+        sampled.loc[new, ["evid", "amt", "rate", "ss", "addl", "ii"]] = 0
+        return self._edited(
+            records=sampled, covariates=self.covariates.iloc[rows], endpoints_are_named=True
+        )
 
     def resample(self, subjects: np.ndarray) -> Self:
         """A study of the subjects at these positions, repeats included, labelled from 1."""
@@ -196,11 +256,13 @@ class Data:
         return cells.listing(self.subjects[np.unique(self.records.subject.to_numpy()[flagged])])
 
     def __repr__(self) -> str:
-        doses = int((self.records.evid.isin([1, 4]) * (1 + self.records.addl)).sum())
         return (
-            f"<Data: {self.n_subjects} subjects, {doses} doses, {self.n_observations} observations"
+            f"<Data: {self.n_subjects} subjects, {self.n_doses} doses, {self.n_observations} observations"
             f" of {', '.join(self.endpoints)}; covariates: {', '.join(self.covariates) or 'none'}>"
         )
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
     def _edited(self, **changes: Any) -> Self:
         edited = copy.copy(self)

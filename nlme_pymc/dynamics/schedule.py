@@ -104,11 +104,14 @@ def time_after_dose(data: Data) -> np.ndarray:
     return np.asarray((times - latest)[-count:][records.observed])
 
 
-def schedule(system: System, data: Data, segment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def schedule(
+    system: System, data: Data, segment: np.ndarray, *, from_zero: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The events in the order in which they happen, and where each subject's events start.
 
     ``segment`` numbers the covariate values of each record. Records at one time keep their file
     order. An ADDL dose comes before them, and takes its lag and bioavailability from its own row.
+    With ``from_zero``, as for a hazard, time runs from 0 even if the first record is later.
     """
     records = data.records
     evid, time, subject = (records[name].to_numpy() for name in ("evid", "time", "subject"))
@@ -132,7 +135,7 @@ def schedule(system: System, data: Data, segment: np.ndarray) -> tuple[np.ndarra
     kind = np.repeat([DOSE, *kinds], [len(extra), *(int(rows.sum()) for rows in kinds.values())])
     is_real = np.arange(len(row)) >= len(extra)
     when = np.concatenate([extra_time, time[row[is_real]]])
-    if any(state.tag.equation.is_clock for state in system.integrated):
+    if from_zero:
         later = resets & (np.diff(subject, prepend=-1) == 0)
         refuse(records, later, "a reset (EVID 3 or 4) would restart the hazard. Give it a new ID.")
         when[kind == RESET] = np.minimum(when[kind == RESET], 0.0)

@@ -14,6 +14,7 @@ from nlme_pymc.dynamics.solver.subject import solver_functions
 from nlme_pymc.engine.densities import Case, compile_densities
 from nlme_pymc.engine.kernels import likelihood
 from nlme_pymc.engine.threads import Threads
+from nlme_pymc.model.events import TimeToEvent
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.observations import Observation
 from nlme_pymc.model.population import Population
@@ -59,6 +60,10 @@ def observed_by(model: Model, data: Data) -> Data:
         raise TypeError("Pass an nl.Model, then an nl.Data: nl.Data(frame) or nl.read_data(path).")
     if len(model.observations) == len(data.endpoints) == 1 and not data.endpoints_are_named:
         return data
+    if data.observations.dv.isna().all() and not data.endpoints_are_named:
+        raise ValueError(
+            f"Say when each endpoint is sampled, as in times={{{next(iter(model.observations))!r}: ...}}."
+        )
     common = [name for name in data.endpoints if name in model.observations]
     if not common:
         example = dict(zip(data.endpoints, [*model.observations, "other"], strict=False))
@@ -166,8 +171,12 @@ class Study:
     def _make_plan(self, population: Population, tolerance: float) -> np.ndarray:
         graph = self.model.trace.structure
         system, compiled = graph.system, compile_structure(graph)
+        clocks = sum(state.tag.equation.is_clock for state in system.integrated)
+        hazard = clocks > 0 and any(
+            isinstance(o, TimeToEvent) for o in self.model.observations.values()
+        )
         self._events, self._event_starts = schedule(
-            system, self.data, population.segments.of_record
+            system, self.data, population.segments.of_record, from_zero=hazard
         )
         self._targets = np.array([target for target, _ in system.routes], dtype=int)
         n_steady = np.add.reduceat(self._events["steady"], self._event_starts[:-1]).max()
@@ -187,7 +196,7 @@ class Study:
             n_routes=len(self._targets),
             n_coefficients=compiled.n_coefficients,
             n_regressors=len(graph.regressors),
-            n_clocks=sum(state.tag.equation.is_clock for state in system.integrated),
+            n_clocks=clocks,
             tolerance=tolerance,
         )
         width = 1 + self.n_parameters

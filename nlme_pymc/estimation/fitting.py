@@ -1,8 +1,10 @@
 """The calls that users make to estimate a model."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from nlme_pymc.data.records import Data
@@ -108,3 +110,17 @@ def sample_conditional(model: Model, data: Data, **options: Any) -> xr.DataTree:
     The options are those of `evaluate`.
     """
     return xr.DataTree.from_dict(evaluate(model, data, **options).conditional_groups)
+
+
+def refit_resample(fit: Fit, subjects: np.ndarray, precision: float, cores: int | None) -> Fit:
+    """The fit carried over to the subjects at these positions, by the finish alone."""
+    population = Population(fit.start, fit.data.resample(subjects))
+    require_estimable(population)
+    if population.random_labels != fit.population.random_labels:
+        raise ValueError(
+            "The resample lacks the last occasion. Stratify by the number of occasions."
+        )
+    rng = np.random.default_rng([fit.random_seed, *subjects])
+    estimator = Estimator(population, Study(population, cores), whole_seed(rng), precision)
+    solution = estimator.finish(fit.solution.theta, fit.solution.proposal.take(subjects), rng)
+    return replace(fit, data=population.data, solution=solution)

@@ -23,13 +23,13 @@ _LEAST_EFFECTIVE_SIZE = 30
 _MAX_TUNINGS = 5
 
 
-def cloud_sizes(population: Population, precision: int) -> tuple[int, int]:
+def cloud_sizes(population: Population, precision: float) -> tuple[int, int]:
     """Points a subject: for a pilot that tunes the proposal, and for the result."""
     total = _TOTAL_POINTS / (4 if population.model.trace.structure.system.integrated else 1)
     usual = int(np.clip(2 ** np.round(np.log2(total / population.n_subjects)), 256, 4096))
-    return max(
-        usual // 8, min(usual, 128 if len(population.random) < 5 else 256)
-    ), usual * precision
+    return max(usual // 8, min(usual, 128 if len(population.random) < 5 else 256)), max(
+        int(usual * precision), 256
+    )
 
 
 def moving_entries(population: Population, prior: Prior, proposal: Proposal) -> np.ndarray:
@@ -75,7 +75,7 @@ class Estimator:
     population: Population
     study: Study
     seed: int
-    precision: int = 1
+    precision: float = 1
     report: Callable[[str], None] = _silent
     point_set: int = 0
 

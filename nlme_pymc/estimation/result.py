@@ -8,16 +8,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from nlme_pymc.data.display import html_view
 from nlme_pymc.data.records import Data
 from nlme_pymc.dynamics.composition import name_of
+from nlme_pymc.dynamics.schedule import time_after_dose
 from nlme_pymc.engine.chains import complete
-from nlme_pymc.engine.study import Study
+from nlme_pymc.engine.study import REPORTING_TOLERANCE, Study
+from nlme_pymc.estimation import residuals
 from nlme_pymc.estimation.cloud import Weighted
 from nlme_pymc.estimation.draws import conditional_draws, individual_values
 from nlme_pymc.estimation.likelihood import Likelihood, Method, check_method, summarise
 from nlme_pymc.estimation.linearization import Linearization, obstacle
 from nlme_pymc.estimation.maximisation import Estimator
 from nlme_pymc.estimation.modes import conditional_modes
+from nlme_pymc.estimation.prediction import expected_values, labelled_rows
+from nlme_pymc.estimation.replicates import replicate
 from nlme_pymc.estimation.solution import Solution, Stream, generator
 from nlme_pymc.estimation.uncertainty import Uncertainty, invert
 from nlme_pymc.model.model import Model
@@ -129,6 +134,45 @@ class Fit:
         notes |= dict.fromkeys(uncertainty.unidentified, "not identified")
         return table.assign(note=[notes.get(name, "") for name in table.index])
 
+    def predictions(self) -> pd.DataFrame:
+        """One row for each observation, in file order, indexed by its source row.
+
+        ``IPRED`` and ``IWRES`` are at the conditional modes, and ``TAD`` is the time after dose.
+        ``CWRES`` needs a model that can be linearised, and ``IWRES`` a residual error and an
+        uncensored row; elsewhere they are NaN.
+        """
+        return self._predictions.copy()
+
+    @cached_property
+    def _predictions(self) -> pd.DataFrame:
+        population, prior, study = (
+            self.population,
+            self.prior,
+            Study(self.population, self.cores, REPORTING_TOLERANCE),
+        )
+        x, rng = (
+            complete(prior.means, population.random, self.mode_positions),
+            generator(self.random_seed, Stream.SIMULATION),
+        )
+        table = labelled_rows(study).assign(TAD=time_after_dose(self.data))
+        table["PRED"], table["IPRED"] = (
+            expected_values(study, at, prior.segments) for at in (prior.means, x)
+        )
+        table["IWRES"], table["CWRES"] = (
+            residuals.individual_residuals(study, x, table.IPRED.to_numpy()),
+            np.nan,
+        )
+        if not obstacle(population):
+            table["CWRES"] = residuals.conditional_residuals(
+                self.linearization, study.subject, population.random, prior.covariance
+            )
+        # Decorrelating needs many more replicates than a subject has observations.
+        count = max(min(max(1000, 10 * np.diff(study.starts).max()), 20_000_000 // len(table)), 100)
+        replicates = replicate(
+            population, self.study, np.tile(self.solution.theta, (count, 1)), rng
+        )
+        return table.assign(NPDE=residuals.npde(self.study, replicates, rng))
+
     @cached_property
     def history(self) -> pd.DataFrame:
         """The estimates at the start, after each SAEM iteration and after each finishing round."""
@@ -213,28 +257,37 @@ class Fit:
         # The study holds addresses, which mean nothing in another process.
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def __repr__(self) -> str:
-        likelihood, table, uncertainty = self.likelihood(), self.summary(), self.uncertainty()
-        formats = dict.fromkeys(["estimate", "se", "lower", "upper"], "{:.4g}".format)
-        formats |= dict.fromkeys(["rse", "shrinkage"], "{:.0f}%".format)
+    @property
+    def headlines(self) -> list[str]:
+        likelihood, uncertainty = self.likelihood(), self.uncertainty()
         lines = [
             f"{name_of(self.start.structure)} on {self.data.n_subjects} subjects and "
             f"{self.data.n_observations} observations: {self.verdict}",
             f"-2LL {likelihood.minus2ll:.2f} (Monte Carlo error {likelihood.mc_error:.2f}), "
             f"AIC {likelihood.aic:.2f}, BIC {likelihood.bic:.2f}, BICc {likelihood.bicc:.2f}",
-            table.loc[:, (table != "").any()].to_string(
-                formatters=formats, na_rep="", index_names=False
-            ),
             f"Standard errors and 95% intervals by {uncertainty.method}; "
-            f"condition number {uncertainty.condition_number:.3g}.",
+            f"condition number {uncertainty.condition_number:.3g}",
         ]
-        if changing := [c for c in self.start.regressors if self.data.varies(c)] + sorted(
-            self.population.segments.varying
-        ):
-            lines.append(f"Carried {self.data.carry} between rows: {', '.join(changing)}.")
+        changing = {
+            c for c in self.start.regressors if self.data.varies(c)
+        } | self.population.segments.varying
+        if changing:
+            lines.append(f"Carried {self.data.carry} between rows: {', '.join(sorted(changing))}")
         if self.failed_solves:
-            lines.append(f"{self.failed_solves} proposals were rejected as unsolvable.")
-        return "\n".join(lines)
+            lines.append(f"{self.failed_solves} proposals were rejected as unsolvable")
+        return lines
+
+    def __repr__(self) -> str:
+        table = self.summary()
+        formats = dict.fromkeys(["estimate", "se", "lower", "upper"], "{:.4g}".format)
+        formats |= dict.fromkeys(["rse", "shrinkage"], "{:.0f}%".format)
+        text = table.loc[:, (table != "").any()].to_string(
+            formatters=formats, na_rep="", index_names=False
+        )
+        return "\n".join([*self.headlines, text])
+
+    def _repr_html_(self) -> str:
+        return html_view(self.headlines, self.summary())
 
 
 def as_dataset(table: pd.DataFrame) -> xr.Dataset:

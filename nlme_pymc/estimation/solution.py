@@ -73,4 +73,4 @@ class Solution:
     failed_solves: int
     seed: int
     point_set: int
-    precision: int
+    precision: float

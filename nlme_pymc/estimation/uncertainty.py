@@ -84,6 +84,18 @@ class Uncertainty:
             return np.inf
         return float(np.linalg.cond(self.correlation)) if len(self.lost) else 1.0
 
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Rows of theta. What is unidentified stays at its estimate."""
+        variances, axes = np.linalg.eigh(self.unconstrained)
+        steps = np.zeros((count, len(self.theta)))
+        steps[:, self.population.free] = (
+            rng.normal(0, np.sqrt(abs(variances)), (count, len(axes))) @ axes.T
+        )
+        # Near a variance of 0 its logarithm has no curvature, and a normal draw would run away.
+        spreads = np.append(self.population.spread_places, self.population.sigmas)
+        steps[:, spreads] = np.clip(steps[:, spreads], -2.0, 2.0)
+        return np.asarray(self.theta + steps)
+
     def intervals(self, prob: float = 0.95) -> pd.DataFrame:
         """Wald intervals on the unconstrained scales, so that each respects its bounds."""
         if not 0 < prob < 1:

@@ -14,7 +14,7 @@ from nlme_pymc.estimation.newton import maximise
 from nlme_pymc.estimation.progress import progress
 from nlme_pymc.estimation.result import Fit
 from nlme_pymc.estimation.solution import Seed, Solution, Stream, generator, whole_seed
-from nlme_pymc.estimation.uncertainty import invert
+from nlme_pymc.estimation.uncertainty import Uncertainty, invert
 from nlme_pymc.joint.covariates import Covariates, gather
 from nlme_pymc.joint.normal import (
     Completion,
@@ -29,8 +29,6 @@ from nlme_pymc.model.model import Model
 from nlme_pymc.model.terms import Term
 
 _ALTERNATIONS = 25
-# Near a variance of 0 its logarithm has no curvature, and a normal draw would run away.
-_FURTHEST_SPREAD = 2.0
 
 
 def prepare(
@@ -87,18 +85,6 @@ def _joint(population: JointPopulation, theta: np.ndarray, covariates: Normal) -
     return population.covariates.with_dependent_columns(joint)
 
 
-def _theta_draws(
-    population: JointPopulation, solution: Solution, count: int, rng: np.random.Generator
-) -> tuple[np.ndarray, list[str]]:
-    inverse, lost = invert(solution.information, solution.complete_information, "importance")
-    variances, axes = np.linalg.eigh(inverse)
-    steps = np.zeros((count, len(solution.theta)))
-    steps[:, population.free] = rng.normal(0, np.sqrt(abs(variances)), (count, len(axes))) @ axes.T
-    spread = population.spread_places
-    steps[:, spread] = np.clip(steps[:, spread], -_FURTHEST_SPREAD, _FURTHEST_SPREAD)
-    return solution.theta + steps, np.array(population.names)[population.free][lost].tolist()
-
-
 def frem(
     fit: Fit,
     covariates: Term | Iterable[Term],
@@ -145,7 +131,9 @@ def frem(
     if solution.problem:
         message = f"The FREM did not converge: {solution.problem}."
         warnings.warn(message, fitting.ConvergenceWarning, stacklevel=2)
-    thetas, lost = _theta_draws(population, solution, draws, rng)
+    inverse = invert(solution.information, solution.complete_information, "importance")
+    uncertainty = Uncertainty("importance", population, solution.theta, *inverse)
+    thetas = uncertainty.draw(draws, rng)
     reliability = normal.covariance.diagonal() / (normal.covariance.diagonal() + observed[1])
     counts = (~np.isnan(observed[0])).sum(axis=0) * reliability**2
     estimate = JointEstimate(
@@ -157,7 +145,7 @@ def frem(
         ),
         population.natural(solution.theta),
         population.natural(thetas),
-        np.isin(population.names, lost),
+        np.isin(population.names, uncertainty.unidentified),
         -2 * float(solution.log_likelihoods.sum()),
         float(np.linalg.norm(solution.block_errors)),
         completion.minus2ll,

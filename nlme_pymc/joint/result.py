@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from nlme_pymc.data.display import html_view
 from nlme_pymc.data.records import Data
 from nlme_pymc.joint.covariates import Covariates
 from nlme_pymc.joint.normal import Normal
@@ -258,25 +259,36 @@ class Frem:
             )
         return ratios[0], ratios[1]
 
-    def __repr__(self) -> str:
-        verdict = "converged" if self.converged else f"NOT CONVERGED: {self.estimate.problem}"
-        verdict = (
-            verdict
-            if np.isfinite(self.minus2ll)
-            else f"{len(self.estimate.value_draws)} posterior draws"
-        )
-        lines = [f"FREM on {self.data.n_subjects} subjects: {verdict}"]
+    @property
+    def headlines(self) -> list[str]:
+        lines = [
+            f"FREM on {self.data.n_subjects} subjects: {len(self.estimate.value_draws)} posterior draws"
+        ]
         if np.isfinite(self.minus2ll):
-            lines.append(
+            verdict = "converged" if self.converged else f"NOT CONVERGED: {self.estimate.problem}"
+            lines = [
+                f"FREM on {self.data.n_subjects} subjects: {verdict}",
                 f"-2LL {self.minus2ll:.2f} (Monte Carlo error {self.mc_error:.2f}), "
-                f"and {self.covariate_minus2ll:.2f} for the covariates"
-            )
+                f"and {self.covariate_minus2ll:.2f} for the covariates",
+            ]
+        lines += [f"Left out {column}: {reason}" for column, reason in self.skipped.items()]
+        return lines + [f"Collinear: {', '.join(names)}" for names in self.collinear]
+
+    def __repr__(self) -> str:
         shares = self.variability().xs("share", level="part").estimate.unstack(sort=False)
-        lines += [
+        alone = [
             "",
             "Each covariate alone, with 90% intervals",
             self.alone().to_string(float_format="{:.3g}".format),
         ]
-        lines += ["", "Share of variance explained", shares.to_string(float_format="{:.0%}".format)]
-        lines += [f"Left out {column}: {reason}." for column, reason in self.skipped.items()]
-        return "\n".join(lines + [f"Collinear: {', '.join(names)}." for names in self.collinear])
+        explained = [
+            "",
+            "Share of variance explained",
+            shares.to_string(float_format="{:.0%}".format),
+        ]
+        return "\n".join(self.headlines + alone + explained)
+
+    def _repr_html_(self) -> str:
+        return html_view(
+            [*self.headlines, "Each covariate alone, with 90% intervals"], self.alone()
+        )

@@ -88,7 +88,7 @@ class Ordinal(OfOutput):
         return np.asarray(np.array(self.levels)[values])
 
     def prediction(self, inputs: list[np.ndarray], sigmas: Values) -> np.ndarray:
-        at_most = special.expit(np.add.outer(inputs[0], [0, *accumulate(sigmas.values())]))
+        at_most = special.expit(np.column_stack(list(accumulate([inputs[0], *sigmas.values()]))))
         return np.asarray(np.diff(at_most, prepend=0, append=1) @ self.levels)
 
     def describe(self, endpoint: str) -> str:

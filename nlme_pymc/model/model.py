@@ -195,6 +195,11 @@ class Model:
             )
         return resolved
 
+    def observing(self, observations: Mapping[str, Any]) -> Self:
+        """The same structure, parameters and covariate model, with other observation models."""
+        other = Model(self.structure, self.parameters, observations, regressors=self.regressors)
+        return self._edited(observations=other.observations, trace=other.trace)
+
     def integrating(self) -> Self:
         """The model with its hazards integrated, as they must be if parameters change over time."""
         return self._edited(trace=self.trace.integrating or self.trace)

@@ -60,10 +60,11 @@ class Observation(ABC):
 
     def over_rows(self, inputs: list[Tensor], sigmas: Values) -> Tensor:
         """The distribution for many observations at once, from vectors of inputs."""
-        single = [pt.dscalar() for _ in inputs]
-        distribution = self.distribution(single, sigmas)
+        single, own = [pt.dscalar() for _ in inputs], {key: pt.dscalar() for key in sigmas}
+        values = [*map(pt.as_tensor, [*inputs, *sigmas.values()])]
+        distribution = self.distribution(single, own)
         if isinstance(distribution.owner.op, RandomVariable):
-            return vectorize_graph(distribution, dict(zip(single, inputs)))
+            return vectorize_graph(distribution, dict(zip([*single, *own.values()], values)))
         return self.distribution(inputs, sigmas)
 
     def prediction(self, inputs: list[np.ndarray], sigmas: Values) -> np.ndarray:

@@ -92,6 +92,19 @@ class Population:
         return np.array([self._place[name] for name in names], dtype=int)
 
     @cached_property
+    def labels(self) -> list[str]:
+        """The structural entries of ``x``: parameters, coefficients, and ``<parameter>_<occasion>``."""
+        names = list(self.model.parameters)
+        return names + [
+            self.names[s.place] if s.occasion is None else f"{names[s.parameter]}_{s.occasion + 1}"
+            for s in self.slots
+        ]
+
+    @property
+    def random_labels(self) -> list[str]:
+        return [self.labels[k] for k in self.random]
+
+    @cached_property
     def scales(self) -> list[Scale]:
         """The scale of each entry of theta, correlations aside."""
         scales = dict(zip(self.typical, (p.scale for p in self.model.parameters.values())))

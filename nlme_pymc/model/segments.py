@@ -45,8 +45,6 @@ def _occasions(model: Model, data: Data) -> np.ndarray:
             f"{varying[0]} varies between occasions, but the data have no OCC column. "
             "Name it with occ='...'."
         )
-    codes = pd.factorize(data.column(data.roles["occ"]), sort=True)[0]
-    if (codes < 0).any():
-        raise ValueError(f"The occasion is missing for subject {data.labels_where(codes < 0)}.")
-    ranks = pd.Series(codes).groupby(data.records.subject.to_numpy()).rank(method="dense")
-    return ranks.to_numpy(int) - 1
+    if (absent := data.records.occasion.isna().to_numpy()).any():
+        raise ValueError(f"The occasion is missing for subject {data.labels_where(absent)}.")
+    return data.records.occasion.to_numpy(int)

@@ -50,6 +50,14 @@ class Term(ABC):
         """Whether the effect changes within any subject."""
         return self.at is None and data.varies(self.column)
 
+    def subject_values(self, data: Data) -> np.ndarray:
+        return np.asarray(data.column(self.column).to_numpy()[data.first_records])
+
+    @property
+    def reference_value(self) -> Any:
+        """A value of the column at which the effect is nil."""
+        return self.ref
+
     def value_at(self, basis: float) -> float:
         """The covariate's value, or a level's probability, where that follows from one basis."""
         return np.nan
@@ -121,9 +129,14 @@ class Continuous(Term):
         medians = pd.Series(values).groupby(data.records.subject.to_numpy()).median()
         return replace(self, ref=float(medians.median()))
 
+    def subject_values(self, data: Data) -> np.ndarray:
+        return np.asarray(
+            self._reduced(data.numeric(self.column)[:, None], data)[data.first_records, 0]
+        )
+
     def extremes(self, data: Data) -> dict[str, int]:
         """The 5th and 95th percentiles over subjects, rounded outwards to observed values."""
-        values = self._reduced(data.numeric(self.column)[:, None], data)[data.first_records, 0]
+        values = self.subject_values(data)
         order = np.argsort(values)[: np.isfinite(values).sum()]
         ends = order[[int(0.05 * (len(order) - 1)), int(np.ceil(0.95 * (len(order) - 1)))]]
         return {f"{values[k]:.4g} ({name})": k for name, k in zip(("5th", "95th"), ends)}
@@ -264,6 +277,10 @@ class Categorical(Term):
         if ref not in levels:
             raise ValueError(f"ref={ref!r} is not a level of {self.column}: {listing(levels)}.")
         return replace(self, ref=ref, levels=tuple(levels))
+
+    @property
+    def reference_value(self) -> Any:
+        return next((level for level, group in self.groups if group == self.ref), self.ref)
 
     @property
     def contrasts(self) -> list[str]:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from nlme_pymc.covariates.result import Search
-from nlme_pymc.report.style import GREY, INK, grid, plain
+from nlme_pymc.reporting.style import GREY, INK, grid, plain
 
 _COLOURS = {
     "accepted": "#a6dba0",

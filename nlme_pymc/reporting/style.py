@@ -53,3 +53,32 @@ def forest(table: pd.DataFrame, label: str, *, line: float, band: Any = None) ->
         axis.set(title=plain(name), ylim=(len(rows) - 0.5, -0.5))
     figure.supxlabel(label, fontsize=10)
     return figure
+
+
+def dots(axis: Any, x: Any, y: Any, colour: Any) -> None:
+    """A scatter that gets smaller and fainter as it gets crowded."""
+    crowd = max(len(x) / 300, 1.0)
+    axis.scatter(
+        x,
+        y,
+        max(12 / crowd**0.4, 2),
+        colour,
+        alpha=max(0.6 / crowd**0.4, 0.1),
+        lw=0,
+        rasterized=crowd > 5,
+    )
+
+
+def trend(axis: Any, x: Any, y: Any) -> None:
+    """A local mean, over a window that holds about a third of the points."""
+    x, y = np.asarray(x, float), np.asarray(y, float)
+    x, y = x[kept := np.isfinite(x + y)], y[kept]
+    if len(x) > 10 and np.ptp(x) > 0:
+        ranks = pd.Series(x).rank(pct=True).to_numpy()
+        weights = np.exp(-0.5 * ((ranks - np.linspace(0, 1, 25)[:, None]) / 0.1) ** 2)
+        axis.plot(
+            weights @ x / weights.sum(axis=1),
+            weights @ y / weights.sum(axis=1),
+            color=ORANGE,
+            lw=1.5,
+        )

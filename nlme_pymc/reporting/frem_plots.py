@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from nlme_pymc.joint.result import Frem
-from nlme_pymc.report.style import INK, forest, grid, plain
+from nlme_pymc.reporting.style import INK, forest, grid, plain
 
 
 def frem_correlation(frem: Frem) -> Figure:

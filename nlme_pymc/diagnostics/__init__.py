@@ -1,0 +1,1 @@
+"""Simulation, predictive checks, exposure and the bootstrap."""

@@ -1,0 +1,124 @@
+"""The bootstrap, and each subject's influence."""
+
+import warnings
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from itertools import batched
+
+import numpy as np
+import pandas as pd
+
+from nlme_pymc.covariates.tasks import LEAST_SHARE
+from nlme_pymc.diagnostics.vpc import strata_of
+from nlme_pymc.estimation.fitting import ConvergenceWarning, check_counts, refit_resample
+from nlme_pymc.estimation.newton import expand, maximise
+from nlme_pymc.estimation.progress import progress
+from nlme_pymc.estimation.result import Fit
+from nlme_pymc.estimation.solution import Seed, Stream, generator, whole_seed
+from nlme_pymc.estimation.uncertainty import invert
+from nlme_pymc.estimation.workers import Workers
+
+# A resample's Monte Carlo error need only be small beside the spread between resamples.
+_PRECISION = 0.25
+_BATCH = 5
+_MOST_CLIMBED = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap:
+    """``estimates`` has a row for each resample that converged, and ``failures`` the others' causes."""
+
+    fit: Fit
+    estimates: pd.DataFrame
+    failures: pd.Series
+
+    def summary(self, *, ci_prob: float = 0.95) -> pd.DataFrame:
+        """The fit's estimates, with the resamples' median, standard deviation and percentiles."""
+        lower, median, upper = (
+            self.estimates.quantile(0.5 + side * ci_prob / 2) for side in (-1, 0, 1)
+        )
+        columns = {"median": median, "se": self.estimates.std(), "lower": lower, "upper": upper}
+        return self.fit.estimates.to_frame().assign(**columns)
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.estimates)} resamples, and {len(self.failures)} more that failed"
+        return f"Bootstrap of {counts}\n{self.summary().to_string(float_format='{:.4g}'.format)}"
+
+
+def _refit(
+    fit: Fit, resamples: tuple[np.ndarray, ...], cores: int | None
+) -> list[np.ndarray | str]:
+    results: list[np.ndarray | str] = []
+    for subjects in resamples:
+        try:
+            refit = refit_resample(fit, subjects, _PRECISION, cores)
+            results.append(refit.solution.problem or fit.population.natural(refit.solution.theta))
+        except (ArithmeticError, ValueError) as error:
+            results.append(str(error))
+    return results
+
+
+def bootstrap(
+    fit: Fit,
+    *,
+    draws: int = 200,
+    stratify: str | None = None,
+    executor: Executor | None = None,
+    cores: int | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Bootstrap:
+    """Refit on subjects drawn with replacement, within the strata of a covariate if one is named.
+
+    Each refit starts at the estimates. ``executor`` is as for a search.
+    """
+    check_counts(draws=draws)
+    rng, strata = (
+        generator(whole_seed(random_seed), Stream.RESAMPLING),
+        strata_of(fit.data, stratify),
+    )
+    strata, resamples = strata[fit.data.first_records], np.empty((draws, fit.data.n_subjects), int)
+    for stratum in sorted(set(strata)):
+        members = np.flatnonzero(strata == stratum)
+        resamples[:, members] = rng.choice(members, (draws, len(members)))
+    cores, results = cores or (1 if executor else fit.cores), []
+    with progress("Bootstrap", progressbar) as report:
+        for batch in Workers(executor).run(
+            [partial(_refit, fit, b, cores) for b in batched(resamples, _BATCH)]
+        ):
+            results += batch
+            report(f"{len(results)} of {draws}")
+    failures = {k: result for k, result in enumerate(results) if isinstance(result, str)}
+    if failures:
+        message = f"{len(failures)} of {draws} resamples failed, the first as: {next(iter(failures.values()))}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    rows = {k: result for k, result in enumerate(results) if k not in failures}
+    estimates = pd.DataFrame(list(rows.values()), list(rows), fit.population.names, dtype=float)
+    return Bootstrap(fit, estimates, pd.Series(failures, dtype=object))
+
+
+def influence(fit: Fit) -> pd.DataFrame:
+    """The change in each estimate, in standard errors, when each subject is left out.
+
+    The other subjects' importance points are weighed again. Beyond 100 subjects, one Newton step
+    is as good.
+    """
+    population, theta, weighted = fit.population, fit.solution.theta, fit.cloud(4)
+    expansion, everyone = expand(population, theta, weighted), np.arange(fit.data.n_subjects)
+    thetas, bias = np.tile(theta, (len(everyone), 1)), np.zeros(len(theta))
+    bias[expansion.places] = expansion.scores.sum(axis=0)
+    if len(everyone) > _MOST_CLIMBED:
+        inverse = invert(expansion.information, expansion.complete, "importance")[0]
+        thetas[:, expansion.places] -= (expansion.scores - expansion.scores.mean(axis=0)) @ inverse
+    for k in everyone if len(everyone) <= _MOST_CLIMBED else ():
+        others, cloud = (
+            population.take(np.delete(everyone, k)),
+            weighted.cloud.take(np.delete(everyone, k)),
+        )
+        start = cloud.weigh(others.prior(theta), population.covariance.pairs)
+        thetas[k] = maximise(others, theta, start, least_share=LEAST_SHARE, bias=bias).theta
+    changes = pd.DataFrame(
+        population.natural(thetas) - population.natural(theta), fit.data.subjects, population.names
+    )
+    return changes[fit.standard_errors.index] / fit.standard_errors

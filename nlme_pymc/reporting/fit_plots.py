@@ -1,0 +1,210 @@
+"""The data, the path of the estimation, and how well the model fits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from scipy import stats
+
+from nlme_pymc.data.cells import label
+from nlme_pymc.data.records import Data
+from nlme_pymc.engine.study import Study
+from nlme_pymc.estimation.replicates import solve_all
+from nlme_pymc.estimation.result import Fit
+from nlme_pymc.estimation.solution import Stream, generator
+from nlme_pymc.model.population import Population
+from nlme_pymc.reporting.style import BLUE, GREY, INK, ORANGE, dots, grid, panels, plain, trend
+
+_MOST_LEVELS = 8
+
+
+def data(study: Data | Fit, *, log: bool = False) -> Figure:
+    """Each endpoint against time: a line for each subject, or the share of each of a few levels."""
+    study = study.data if isinstance(study, Fit) else study
+    figure, axes = panels(len(study.endpoints), 3, (4.8, 3.4))
+    rows = study.observations.assign(stretch=study.stretches[study.records.observed])
+    for axis, (name, own) in zip(axes, rows.groupby("endpoint")):
+        if own.dv.nunique() <= _MOST_LEVELS and own.time.nunique() < len(own) / 3:
+            bins = pd.qcut(own.time, 10, duplicates="drop") if own.time.nunique() > 12 else own.time
+            x = own.time.groupby(bins.to_numpy()).median()
+            for level, share in pd.crosstab(
+                bins.to_numpy(), own.dv.to_numpy(), normalize="index"
+            ).items():
+                axis.plot(x, share, "o-", ms=3, label=f"DV = {label(level)}")
+            axis.legend(frameon=False, fontsize=8)
+            axis.set(xlabel="time", ylabel="proportion", ylim=(0, 1))
+            continue
+        lines = np.split(own[["time", "dv"]].to_numpy(), np.flatnonzero(np.diff(own.stretch)) + 1)
+        axis.add_collection(
+            LineCollection(lines, colors=BLUE, lw=0.6, alpha=min(0.5, 3 / len(lines) ** 0.5))
+        )
+        dots(axis, own.time, own.dv, np.where(own.cens == 0, BLUE, ORANGE))
+        title = plain(name) if study.endpoints_are_named or len(axes) > 1 else "DV"
+        axis.set(xlabel="time", ylabel=title, yscale="log" if log else "linear")
+    return figure
+
+
+def convergence(fit: Fit) -> Figure:
+    """Each estimate by iteration. After the line come the rounds of importance sampling."""
+    history = fit.history.loc[:, fit.population.free]
+    figure, axes = panels(history.shape[1], 4, (2.8, 1.8))
+    for axis, (name, values) in zip(axes, history.items()):
+        axis.plot(values, color=BLUE, lw=1)
+        axis.axvline(len(values) - 1 - fit.solution.rounds, color=GREY, lw=0.8)
+        axis.set_title(plain(name), fontsize=10)
+    figure.supxlabel("iteration", fontsize=10)
+    return figure
+
+
+def goodness_of_fit(fit: Fit) -> Figure:
+    """Observations against predictions, and residuals against time and the prediction."""
+    table = fit.predictions().assign(colour=np.where(fit.data.observations.cens == 0, BLUE, ORANGE))
+    groups = list(table.dropna(subset="NPDE").groupby("endpoint", sort=False))
+    if not groups:
+        raise ValueError("Times to events have no residuals. Use nl.plot.vpc.")
+    figure, axes = grid(len(groups), 5, (2.7, 2.7))
+    for row, (name, own) in zip(axes, groups):
+        pairs = [("PRED", "DV"), ("IPRED", "DV"), ("TIME", "NPDE"), ("PRED", "NPDE")]
+        for axis, (x, y) in zip(row, pairs):
+            dots(axis, own[x], own[y], own.colour)
+            trend(axis, own[x], own[y])
+            if y == "DV":
+                axis.axline((own.DV.mean(),) * 2, slope=1, color=INK, lw=0.8)
+            else:
+                axis.axhline(0, color=INK, lw=0.8)
+            axis.set(xlabel=x, ylabel=plain(name) if y == "DV" else y)
+        dots(
+            row[4], stats.norm.ppf((np.arange(len(own)) + 0.5) / len(own)), np.sort(own.NPDE), BLUE
+        )
+        row[4].axline((0, 0), slope=1, color=INK, lw=0.8)
+        row[4].set(xlabel="normal quantile", ylabel="NPDE")
+    return figure
+
+
+def _draws(fit: Fit, subjects: np.ndarray, count: int) -> np.ndarray:
+    return fit.cloud(16).resample(subjects, count, generator(fit.random_seed, Stream.DRAWS))
+
+
+def individual_fits(
+    fit: Fit,
+    subjects: Sequence[Any] | None = None,
+    *,
+    endpoint: str | None = None,
+    log: bool = False,
+) -> Figure:
+    """Subjects' observations, their typical curve, and a 90% band from their conditional draws.
+
+    By default, twelve subjects spread through the study, and the first endpoint.
+    """
+    names = list(fit.model.observations)
+    if (endpoint := endpoint or names[0]) not in names:
+        raise ValueError(f"endpoint must be one of {', '.join(names)}, not {endpoint!r}.")
+    chosen = np.unique(np.linspace(0, fit.data.n_subjects - 1, 12).astype(int))
+    if subjects is not None and (chosen := fit.data.subjects.get_indexer(subjects)).min() < 0:
+        raise ValueError(f"There is no subject {subjects[int(chosen.argmin())]!r}.")
+    few = fit.data.resample(chosen)
+    spans = few.records.time.groupby(few.stretches).agg(["min", "max"]).to_numpy()
+    times = np.linspace(
+        np.where(spans[:, 0] < spans[:, 1], spans[:, 0], 0), spans[:, 1], 240, axis=1
+    )
+    population = Population(fit.model, few.sampled_at(times, endpoint))
+    prior, study = population.prior(population.start), Study(population)
+    x = np.tile(prior.means, (101, 1, 1))
+    own = [fit.population.random_labels.index(name) for name in population.random_labels]
+    x[1:, :, population.random] = _draws(fit, chosen, 100)[..., own].swapaxes(0, 1)
+    curves = solve_all(study, [(each, prior.segments) for each in x]).expected(
+        study.endpoints[names.index(endpoint)]
+    )
+    figure, axes = panels(len(chosen), 4, (2.8, 2.1))
+    owners = few.records.subject.groupby(few.stretches).first()
+    for subject, when, values in zip(owners, times, curves.reshape(*times.shape, -1)):
+        low, middle, high = np.quantile(values[:, 1:], [0.05, 0.5, 0.95], axis=1)
+        axes[subject].fill_between(when, low, high, color=BLUE, alpha=0.25, lw=0, label="90% band")
+        axes[subject].plot(when, middle, color=BLUE, lw=1.2, label="individual")
+        axes[subject].plot(when, values[:, 0], "--", color=GREY, lw=1, label="typical")
+    observed = fit.data.observations[fit.study.endpoint == names.index(endpoint)]
+    for axis, k in zip(axes, chosen):
+        rows = observed[observed.subject == k]
+        axis.scatter(rows.time, rows.dv, 12, np.where(rows.cens == 0, INK, ORANGE), zorder=3)
+        axis.set_title(plain(fit.data.subjects[k]), fontsize=10)
+        axis.set_yscale("log" if log else "linear")
+    handles, texts = axes[0].get_legend_handles_labels()
+    figure.legend(handles[:3], texts[:3], loc="outside upper center", ncols=3, frameon=False)
+    figure.supxlabel("time", fontsize=10)
+    figure.supylabel(plain(endpoint), fontsize=10)
+    return figure
+
+
+def _etas(fit: Fit, count: int) -> dict[str, np.ndarray]:
+    """Subjects by draws. Draws do not shrink towards 0, as modes and means do."""
+    names = [name for name, parameter in fit.model.parameters.items() if parameter.omega > 0]
+    if not names:
+        raise ValueError("The model has no random effects between subjects.")
+    eta = (
+        _draws(fit, np.arange(fit.data.n_subjects), count)
+        - fit.prior.means[:, None, fit.population.random]
+    )
+    return {name: eta[..., k] for k, name in enumerate(names)}
+
+
+def random_effects(fit: Fit) -> Figure:
+    """The conditional draws of each random effect, against the normal that the model assumes."""
+    etas = _etas(fit, 20)
+    figure, axes = panels(len(etas), 4, (2.8, 2.3))
+    for axis, (name, eta) in zip(axes, etas.items()):
+        omega = fit.model.parameters[name].omega
+        x = np.linspace(min(eta.min(), -3 * omega), max(eta.max(), 3 * omega), 200)
+        axis.hist(
+            eta.ravel(),
+            int(np.clip(2 * len(eta) ** 0.5, 8, 40)),
+            density=True,
+            color=BLUE,
+            alpha=0.5,
+        )
+        axis.plot(x, stats.norm.pdf(x, 0, omega), color=INK, lw=1)
+        axis.set(xlabel=plain(f"eta_{name}"), yticks=[])
+    return figure
+
+
+def against_covariates(fit: Fit, covariates: Sequence[str] | None = None) -> Figure:
+    """Conditional draws of the random effects against baseline covariates, by default the first six."""
+    table = fit.data.covariates.iloc[fit.data.first_records]
+    usable = [
+        c
+        for c in table
+        if table[c].nunique() > 1 and (table[c].dtype == float or table[c].nunique() <= 20)
+    ]
+    if not (covariates := covariates or usable[:6]):
+        raise ValueError("The data have no covariate that varies between subjects.")
+    etas = _etas(fit, 3 if len(table) < 100 else 1)
+    figure, axes = grid(len(etas), len(covariates), (2.5, 1.9), sharex="col", sharey="row")
+    for row, (name, eta) in zip(axes, etas.items()):
+        row[0].set_ylabel(plain(f"eta_{name}"))
+        for axis, column in zip(row, covariates):
+            values = fit.data.column(column).iloc[fit.data.first_records].repeat(eta.shape[1])
+            if values.dtype == float and values.nunique() > _MOST_LEVELS:
+                dots(axis, values, eta.ravel(), BLUE)
+                trend(axis, values, eta.ravel())
+            else:
+                levels = sorted(values.dropna().unique())
+                boxes = [eta.ravel()[values == level] for level in levels]
+                axis.boxplot(
+                    boxes,
+                    manage_ticks=False,
+                    widths=0.5,
+                    medianprops={"color": ORANGE},
+                    flierprops={"ms": 2},
+                )
+                axis.set_xticks(
+                    range(1, len(levels) + 1), [plain(label(level)) for level in levels]
+                )
+                axis.tick_params(
+                    "x", labelrotation=30 * (sum(len(label(level)) for level in levels) > 20)
+                )
+            axis.axhline(0, color=INK, lw=0.8)
+    for axis, column in zip(axes[-1], covariates):
+        axis.set_xlabel(plain(column))
+    return figure

@@ -12,6 +12,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.exceptions import ImputationWarning
 
+from nlme_pymc.bayes.priors import starting_at
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.estimation.fitting import evaluate
 from nlme_pymc.estimation.result import Fit
@@ -51,7 +52,9 @@ def _declare_covariates(
             raise ValueError(
                 "In PyMC, give every covariate a measurement error, however small, or none."
             )
-        true = pm.MvNormal("covariates", mean, chol=root, dims=dims, initval=np.nan_to_num(values))
+        prior = pm.MvNormal.dist(mean, chol=root, shape=values.shape)
+        prior = starting_at(prior, np.nan_to_num(values))
+        true = pm.modelcontext(None).register_rv(prior, "covariates", dims=dims)
         seen = np.nonzero(~np.isnan(values))
         pm.Normal("measured_covariates", true[seen], noise[seen[1]], observed=values[seen])
         return true

@@ -1,5 +1,6 @@
 """Priors on a model's numbers: wide ones around the declared starting values, or the user's own."""
 
+import copy
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.distribution import _support_point
 from pymc.distributions.transforms import Transform, _default_transform
 from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
@@ -135,6 +138,25 @@ class Standardized(Transform):
         return usual + pt.log(scale)
 
 
+class _Started:
+    start: np.ndarray
+
+
+_support_point.register(_Started, lambda op, *_: pt.as_tensor(op.start))
+
+
+def starting_at(prior: Tensor, start: Any) -> Tensor:
+    """The same distribution, with ``start`` as its support point.
+
+    An ``initval`` would do this too, but ``pm.do`` and ``pm.compute_log_likelihood`` refuse those.
+    """
+    op = copy.copy(prior.owner.op)
+    op.__class__ = type(type(op).__name__, (_Started, type(op)), {"start": np.asarray(start)})
+    return Apply(op, prior.owner.inputs, [out.type() for out in prior.owner.outputs]).outputs[
+        prior.owner.outputs.index(prior)
+    ]
+
+
 def declare(priors: Mapping[str, Tensor], guide: Fit | None) -> dict[str, Tensor]:
     """Add the priors to the model in context, each starting at its estimate if it allows that."""
     model, variables = pm.modelcontext(None), {}
@@ -145,10 +167,8 @@ def declare(priors: Mapping[str, Tensor], guide: Fit | None) -> dict[str, Tensor
             _log_density(prior, start := np.float64(estimates[name]))
         ):
             usual = _default_transform(prior.owner.op, prior)
-            options = {
-                "initval": start,
-                "default_transform": Standardized(usual, start, errors[name]),
-            }
+            options = {"default_transform": Standardized(usual, start, errors[name])}
+            prior = starting_at(prior, start)
         variables[name] = model.register_rv(prior, name, **options)
     return variables
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 
 def _number(value: float) -> str:
-    return f"{value:.2f}" if abs(value) >= 100 else f"{value:.4g}"
+    return f"{value:.2f}" if 100 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def html_table(table: pd.DataFrame) -> str:

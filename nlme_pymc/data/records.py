@@ -257,8 +257,9 @@ class Data:
 
     def __repr__(self) -> str:
         return (
-            f"<Data: {self.n_subjects} subjects, {self.n_doses} doses, {self.n_observations} observations"
-            f" of {', '.join(self.endpoints)}; covariates: {', '.join(self.covariates) or 'none'}>"
+            f"<Data: {self.n_subjects} subjects, {self.n_doses} doses, "
+            f"{self.n_observations} observations of {', '.join(self.endpoints)}; "
+            f"covariates: {', '.join(self.covariates) or 'none'}>"
         )
 
     def _repr_html_(self) -> str:

@@ -91,7 +91,8 @@ def bootstrap(
             report(f"{len(results)} of {draws}")
     failures = {k: result for k, result in enumerate(results) if isinstance(result, str)}
     if failures:
-        message = f"{len(failures)} of {draws} resamples failed, the first as: {next(iter(failures.values()))}"
+        first = next(iter(failures.values()))
+        message = f"{len(failures)} of {draws} resamples failed, the first as: {first}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     rows = {k: result for k, result in enumerate(results) if k not in failures}
     estimates = pd.DataFrame(list(rows.values()), list(rows), fit.population.names, dtype=float)
@@ -104,7 +105,7 @@ def influence(fit: Fit) -> pd.DataFrame:
     The other subjects' importance points are weighed again. Beyond 100 subjects, one Newton step
     is as good.
     """
-    population, theta, weighted = fit.population, fit.solution.theta, fit.cloud(4)
+    population, theta, weighted = fit.population, fit.solution.theta, fit.cloud(1)
     expansion, everyone = expand(population, theta, weighted), np.arange(fit.data.n_subjects)
     thetas, bias = np.tile(theta, (len(everyone), 1)), np.zeros(len(theta))
     bias[expansion.places] = expansion.scores.sum(axis=0)

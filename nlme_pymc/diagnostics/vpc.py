@@ -1,6 +1,7 @@
 """Visual predictive checks, as tables: observed statistics beside their simulated intervals."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -33,7 +34,7 @@ def strata_of(data: Data, column: str | None) -> np.ndarray:
         edges = np.unique(values.iloc[data.first_records].quantile([1 / 3, 2 / 3]))
         names = [
             f"<= {edges[0]:.3g}",
-            *(f"{a:.3g} to {b:.3g}" for a, b in zip(edges, edges[1:])),
+            *(f"{a:.3g} to {b:.3g}" for a, b in pairwise(edges)),
             f"> {edges[-1]:.3g}",
         ]
         values = pd.cut(values, [-np.inf, *edges, np.inf], labels=names).astype(object)

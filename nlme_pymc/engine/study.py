@@ -61,9 +61,7 @@ def observed_by(model: Model, data: Data) -> Data:
     if len(model.observations) == len(data.endpoints) == 1 and not data.endpoints_are_named:
         return data
     if data.observations.dv.isna().all() and not data.endpoints_are_named:
-        raise ValueError(
-            f"Say when each endpoint is sampled, as in times={{{next(iter(model.observations))!r}: ...}}."
-        )
+        raise ValueError(f"Give times= as a dict, by endpoint: {', '.join(model.observations)}.")
     common = [name for name in data.endpoints if name in model.observations]
     if not common:
         example = dict(zip(data.endpoints, [*model.observations, "other"], strict=False))

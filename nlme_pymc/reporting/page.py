@@ -108,7 +108,13 @@ def _search_sections(search: Search) -> Sections:
         _figure(plot.search_tests, search),
     ]
     steps = search.steps.drop(columns=["phase", "parent", "repeat", "close"])
-    return {"Search": blocks} | _fit_sections(search.best) | {"Every model tried": [_table(steps)]}
+    sections = {"Search": blocks} | _fit_sections(search.best)
+    if search.base.solution.estimated:
+        sections["Convergence"] = [
+            _text("Of the base model."),
+            _figure(plot.convergence, search.base),
+        ]
+    return sections | {"Every model tried": [_table(steps)]}
 
 
 def _frem_sections(frem: Frem) -> Sections:

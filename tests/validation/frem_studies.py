@@ -106,7 +106,7 @@ def missing_at_random(count=100):
     tables = {
         method: pd.DataFrame(values).agg(["mean", "sem"]).T for method, values in errors.items()
     }
-    print("bias\n", pd.concat(tables, axis=1).assign(truth=truth).round(4))
+    print("bias\n", pd.concat(tables, axis=1).round(4))
 
 
 if __name__ == "__main__":

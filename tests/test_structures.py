@@ -270,3 +270,8 @@ def test_mistaken_equations_are_named(structure, message):
 def test_doses_that_a_library_model_cannot_take_are_refused(rows, message):
     with pytest.raises(ValueError, match=message):
         nl.predict(studies.bolus_model(), nl.Data(table(rows), dv=False))
+
+
+def test_library_parts_do_not_share_a_parameter_by_accident():
+    with pytest.raises(ValueError, match="each have their own MTT"):
+        nl.compose(nl.pk.transit(3), nl.pk.linear, nl.pk.one_compartment, nl.pd.friberg)

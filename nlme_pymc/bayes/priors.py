@@ -1,6 +1,5 @@
 """Priors on a model's numbers: wide ones around the declared starting values, or the user's own."""
 
-import copy
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
@@ -45,7 +44,7 @@ def unit(parameter: Parameter) -> float:
 
 
 def default_priors(population: Population) -> dict[str, Tensor]:
-    """By flat name. Nothing here depends on the observations."""
+    """By flat name. They depend on the observations only through starts that were left to auto."""
     model, values, priors = population.model, population.model.values, {}
     for name, parameter in model.parameters.items():
         flat, size = parameter.flat_names(name), unit(parameter)
@@ -150,8 +149,9 @@ def starting_at(prior: Tensor, start: Any) -> Tensor:
 
     An ``initval`` would do this too, but ``pm.do`` and ``pm.compute_log_likelihood`` refuse those.
     """
-    op = copy.copy(prior.owner.op)
-    op.__class__ = type(type(op).__name__, (_Started, type(op)), {"start": np.asarray(start)})
+    kind = type(prior.owner.op)
+    op: Any = object.__new__(type(kind.__name__, (_Started, kind), {"start": np.asarray(start)}))
+    vars(op).update(vars(prior.owner.op))
     return Apply(op, prior.owner.inputs, [out.type() for out in prior.owner.outputs]).outputs[
         prior.owner.outputs.index(prior)
     ]

@@ -13,7 +13,7 @@ from nlme_pymc.covariates.space import Space
 from nlme_pymc.covariates.tasks import Score
 from nlme_pymc.data.files import PathLike, replacing
 from nlme_pymc.estimation.arrays import flatten, rebuild
-from nlme_pymc.estimation.result import Fit
+from nlme_pymc.estimation.result import Fit, same_equations
 from nlme_pymc.estimation.solution import Solution
 
 FORMAT = 1
@@ -57,7 +57,8 @@ class Journal:
         if not differing:
             base = self._read("base")
             fit = replace(fit, solution=rebuild(Solution, base))
-            differing = [] if fit.matches(base["fingerprint"]) else ["equations"]
+            same = same_equations(fit.start, fit.fingerprint, base["fingerprint"])
+            differing = [] if same else ["equations"]
         if differing:
             raise ValueError(
                 f"{self._folder} holds a search with other {', '.join(differing)}. Repeat that "

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +85,10 @@ class Space:
             if own is None or own.form != term.form:
                 self._admit(parameter, term)
         self.start: Key = frozenset(start)
-        self._populations: dict[Key, Population] = {}
+
+    @cached_property
+    def _populations(self) -> dict[Key, Population]:
+        return {}
 
     def _admit(self, parameter: str, term: Term) -> None:
         varies = term.varies(self.data)

@@ -32,13 +32,29 @@ def listing(labels: Any, most: int = 8) -> str:
     return ", ".join(map(str, labels[:most])) + rest
 
 
+def missing_codes(missing: Any) -> list[Any]:
+    """The declared missing codes, whether one or several."""
+    return [missing] if isinstance(missing, str | int | float) else list(missing)
+
+
+def _declared(missing: Collection[Any]) -> pd.Series:
+    return pd.to_numeric(pd.Series(list(missing), dtype=object), errors="coerce").dropna()
+
+
+def refuse_repeated(columns: pd.Index) -> None:
+    if columns.has_duplicates:
+        repeated = columns[columns.duplicated()][0]
+        raise ValueError(f"Two columns are named {repeated}. Rename or remove one.")
+
+
 def _distinct(column: pd.Series, missing: Collection[Any]) -> tuple[np.ndarray, pd.Series, Any]:
     """Codes into the distinct cells, their text and their numbers. Missing is NaN in both."""
     codes, cells = pd.factorize(column, use_na_sentinel=False)
     text = pd.Series(cells, dtype=object).astype("str").str.strip()
     numbers = pd.to_numeric(text, errors="coerce").to_numpy(float, copy=True)
-    declared = pd.to_numeric(pd.Series(list(missing), dtype=object), errors="coerce").dropna()
-    absent = text.isin([*EMPTY, *map(str, missing)]).to_numpy() | np.isin(numbers, declared)
+    absent = text.isin([*EMPTY, *map(str, missing)]).to_numpy() | np.isin(
+        numbers, _declared(missing)
+    )
     numbers[absent] = np.nan
     # pandas rounds the last digit of long decimals differently from Python.
     finite = np.isfinite(numbers)
@@ -50,7 +66,7 @@ def parse(column: pd.Series, missing: Collection[Any]) -> tuple[np.ndarray, np.n
     """A column's numbers, and which of its cells hold text instead."""
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(float, na_value=np.nan, copy=True)
-        values[np.isin(values, [x for x in missing if not isinstance(x, str)])] = np.nan
+        values[np.isin(values, _declared(missing))] = np.nan
         return values, np.zeros(len(values), bool)
     codes, text, numbers = _distinct(column, missing)
     is_text = text.notna() & np.isnan(numbers) & ~text.str.upper().isin(NOT_A_NUMBER)

@@ -1,5 +1,6 @@
 """Which column plays which role."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 # The first name of each role is NONMEM's, and wins over the others.
@@ -22,14 +23,18 @@ ROLES = {
     "blq": ("BLQ", "BQL"),
     "lloq": ("LLOQ", "LOQ"),
     "occ": ("OCC", "OCCASION"),
+    "date": ("DATE", "DAT1", "DAT2", "DAT3"),
 }
+_UNIT = re.compile(r"\s*[(\[].*[)\]]$")
 REQUIRED = {"id": "the subject", "time": "the time", "dv": "the observed value"}
 
 
 def named(columns: Iterable[str], names: Iterable[str]) -> list[str]:
-    """The columns that have one of ``names``, in any letter case."""
+    """The columns that have one of ``names``, in any letter case and with any unit in brackets."""
     wanted = {name.upper() for name in names}
-    return [column for column in columns if column.upper() in wanted]
+    return [
+        column for column in columns if {column.upper(), _UNIT.sub("", column).upper()} & wanted
+    ]
 
 
 def assign_roles(columns: list[str], chosen: Mapping[str, str | bool]) -> dict[str, str]:

@@ -1,11 +1,23 @@
 """Three public studies. Their sources are in ``bundle/CREDITS.md``."""
 
 from pathlib import Path
+from typing import Any
 
 from nlme_pymc.data.reading import read_data
 from nlme_pymc.data.records import Data
 
 _BUNDLE = Path(__file__).parent / "bundle"
+# Each study's file, and the options that it is read with.
+FILES: dict[str, tuple[Path, dict[str, Any]]] = {
+    "warfarin": (_BUNDLE / "warfarin.csv", {"endpoints": {1: "cp", 2: "pca"}}),
+    "phenobarbital": (_BUNDLE / "phenobarbital.csv", {}),
+    "theophylline": (_BUNDLE / "theophylline.csv", {}),
+}
+
+
+def _read(name: str) -> Data:
+    path, options = FILES[name]
+    return read_data(path, **options)
 
 
 def warfarin() -> Data:
@@ -14,7 +26,7 @@ def warfarin() -> Data:
     Time is in hours. Covariates: WT (kg), SEX (1 is male), AGE. From O'Reilly, Aggeler and Leong
     (1963) and O'Reilly and Aggeler (1968).
     """
-    return read_data(_BUNDLE / "warfarin.csv", endpoints={1: "cp", 2: "pca"})
+    return _read("warfarin")
 
 
 def phenobarbital() -> Data:
@@ -22,7 +34,7 @@ def phenobarbital() -> Data:
 
     Covariates: WT (kg) and the Apgar score APGR. From Grasela and Donn (1985).
     """
-    return read_data(_BUNDLE / "phenobarbital.csv")
+    return _read("phenobarbital")
 
 
 def theophylline() -> Data:
@@ -30,4 +42,4 @@ def theophylline() -> Data:
 
     Covariate: WT (kg). From Upton, through Boeckmann, Sheiner and Beal (1994).
     """
-    return read_data(_BUNDLE / "theophylline.csv")
+    return _read("theophylline")

@@ -40,13 +40,14 @@ class _Table:
 
 def _doses(table: _Table) -> pd.DataFrame:
     """The kind of each row, and the dose columns."""
-    amount, stated = table.get("amt", 0.0), table.code("evid", (0, 1, 2, 3, 4), np.nan)
+    amount = table.get("amt", 0.0)
     table.refuse(amount < 0, "amt", "is negative. Correct it, or declare it with missing=[...].")
     table.refuse(
         (amount > 0) & (amount < 1e-70),
         "amt",
-        "is about 5e-79, which is how pandas.read_sas misreads 0. Read the file with pyreadstat.",
+        "is about 5e-79, which is how pandas.read_sas misreads 0. Read the file with nl.read_data.",
     )
+    stated = table.code("evid", (0, 1, 2, 3, 4), np.nan)
     steady = table.code("ss", (0, 1, 2), 0, (amount > 0) | (table.get("rate", 0.0) > 0))
     evid = np.where(np.isnan(stated), (amount > 0) | (steady > 0), stated).astype(int)
     is_dose = (evid == 1) | (evid == 4)

@@ -1,18 +1,122 @@
-"""Read a file of records."""
+"""Read a file of records, as NONMEM, Monolix, R, Excel or SAS saved it."""
 
-import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from nlme_pymc.data import cells
+from nlme_pymc.data.columns import ROLES, named
+from nlme_pymc.data.files import PathLike
+from nlme_pymc.data.layout import find_table, header_names
 from nlme_pymc.data.records import Data
+from nlme_pymc.data.sheets import spreadsheet_rows, text_rows
+from nlme_pymc.data.spelling import with_decimal_points
+
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_SAS = {".xpt": "read_xport", ".sas7bdat": "read_sas7bdat"}
 
 
-def read_data(path: str | os.PathLike[str], *, encoding: str = "utf-8-sig", **options: Any) -> Data:
-    """Read comma-separated records. The other options are those of :class:`Data`."""
-    table = pd.read_csv(
-        path, header=None, dtype=str, na_filter=False, skip_blank_lines=False, encoding=encoding
-    )
-    table.index = pd.RangeIndex(1, len(table) + 1, name="line")
-    table = table[(table != "").any(axis=1)]
-    return Data(table.iloc[1:].set_axis(list(table.iloc[0]), axis=1), **options)
+def _read_sas(path: Path, encoding: str | None) -> pd.DataFrame:
+    import pyreadstat
+
+    try:
+        table = getattr(pyreadstat, _SAS[path.suffix.lower()])(str(path), encoding=encoding)[0]
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+        raise ValueError(f"{path.name} is not a readable SAS file: {error}") from None
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1))
+
+
+def _read_table(
+    path: PathLike,
+    required: Sequence[Sequence[str]],
+    encoding: str | None,
+    *,
+    names: Sequence[str] | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    comment: str | None = None,
+    sheet: str | None = None,
+) -> tuple[pd.DataFrame, Counter[str]]:
+    """The header is the row with a name from each of ``required``; the first are the ID's."""
+
+    def is_header(row: list[str]) -> bool:
+        return all(named(header_names(row), aliases) for aliases in required)
+
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise FileNotFoundError(f"There is no file {file}.")
+    if file.suffix.lower() in _SAS:
+        return _read_sas(file, encoding), Counter()
+    if file.suffix.lower() in _SPREADSHEETS:
+        rows = spreadsheet_rows(file, sheet, is_header)
+    else:
+        rows = text_rows(file, encoding, separator, is_header)
+    table, dropped = find_table(rows, is_header, names, comment)
+    cells.refuse_repeated(table.columns)
+    return with_decimal_points(table, decimal, named(table.columns, required[0])), dropped
+
+
+def _kept(table: pd.DataFrame, where: str | Callable[[pd.DataFrame], Any], missing: Any) -> Any:
+    typed = table.assign(**{name: cells.numbers_or_text(table[name], missing) for name in table})
+    try:
+        kept = pd.Series(typed.eval(where) if isinstance(where, str) else where(typed), table.index)
+    except (NameError, KeyError, SyntaxError, TypeError) as error:
+        raise ValueError(
+            f"where= failed: {error}. Write it like \"DOSE > 0 and SEX == 'F'\", "
+            f"with the columns {cells.listing(table.columns, 40)}."
+        ) from error
+    if not pd.api.types.is_bool_dtype(kept):
+        raise ValueError("where= must be true or false for each row, like 'FLAG == 0'.")
+    return kept
+
+
+def read_data(
+    path: PathLike,
+    *,
+    where: str | Callable[[pd.DataFrame], Any] | None = None,
+    covariates: PathLike | pd.DataFrame | None = None,
+    names: Sequence[str] | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    comment: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    **options: Any,
+) -> Data:
+    """Read delimited text, a spreadsheet or a SAS file. Other options are those of :class:`Data`.
+
+    Parameters
+    ----------
+    where
+        The rows to keep: a pandas query such as ``"FLAG == 0"``, or a function of the table.
+    covariates
+        A second table or file, with one row for each subject.
+    names
+        The columns of a file that has no header.
+    separator, decimal, sheet
+        Needed only where the file leaves them open.
+    comment
+        The characters that begin a comment row, in place of ``#``, ``@`` and NONMEM's ``C``.
+    encoding
+        For text that is neither UTF-8 nor UTF-16.
+    """
+    required = [[str(options[role])] if role in options else ROLES[role] for role in ("id", "time")]
+    layout: Any = {"names": names, "separator": separator, "comment": comment, "sheet": sheet}
+    table, dropped = _read_table(path, required, encoding, decimal=decimal, **layout)
+    missing = cells.missing_codes(options.get("missing", ()))
+    if where is not None:
+        kept = _kept(table, where, missing)
+        table, dropped["rows left out by where="] = table[kept], int((~kept).sum())
+    data = Data(table, **options)
+    data.dropped = dict(dropped) | data.dropped
+    if covariates is None:
+        return data
+    if isinstance(covariates, pd.DataFrame):
+        return data.join(covariates, missing=missing)
+    table = _read_table(covariates, required[:1], encoding, decimal=decimal)[0]
+    if not named(table.columns, required[0]):
+        raise ValueError(f"The covariates' file needs a column {data.roles['id']}.")
+    return data.join(table, missing=missing)

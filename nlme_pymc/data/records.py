@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from nlme_pymc.data import cells
-from nlme_pymc.data.columns import assign_roles, named
+from nlme_pymc.data.clock import elapsed_hours
+from nlme_pymc.data.columns import ROLES, assign_roles, named
 from nlme_pymc.data.events import build_records
 from nlme_pymc.data.summary import Summary, summarise
 
@@ -34,6 +35,9 @@ class Data:
         NONMEM) or the earlier one's (``"forward"``, as in Monolix).
     lloq
         The limit of quantification for rows flagged in BLQ: a number, or a column.
+    date_order
+        ``"dmy"`` or ``"mdy"``, where the dates could be either. Clock times become hours since
+        each subject's first record.
     **roles
         A column for a role (``id=``, ``time=``, ``dv=``, ``amt=``, ...), or False for none.
 
@@ -55,6 +59,7 @@ class Data:
         missing: Collection[Any] = (),
         carry: Literal["backward", "forward"] = "backward",
         lloq: float | str | None = None,
+        date_order: str | None = None,
         **roles: str | bool,
     ) -> None:
         if not isinstance(frame, pd.DataFrame):
@@ -63,15 +68,15 @@ class Data:
             raise ValueError(f"carry must be 'backward' or 'forward', not {carry!r}.")
         if frame.empty:
             raise ValueError("The table has no rows. Check the file, and any filter applied to it.")
-        missing = [missing] if isinstance(missing, str | int | float) else list(missing)
+        missing = cells.missing_codes(missing)
         frame = frame.rename(columns=lambda name: str(name).strip())
-        if frame.columns.has_duplicates:
-            repeated = frame.columns[frame.columns.duplicated()][0]
-            raise ValueError(f"Two columns are named {repeated}. Rename or remove one.")
+        cells.refuse_repeated(frame.columns)
         if isinstance(lloq, str):
             roles, lloq = roles | {"lloq": lloq}, None
         self.carry, self.endpoints_are_named = carry, endpoints is not None
         self.roles = _roles_with_dose(frame, roles, missing)
+        subject, time, date = (frame.get(self.roles.get(role)) for role in ("id", "time", "date"))
+        frame[time.name] = elapsed_hours(subject, time, date, date_order, wanted="date" in roles)
         self.records, self.subjects = build_records(frame, self.roles, missing, lloq)
         self.covariates = self._read_covariates(frame, missing)
         if "occ" in self.roles:
@@ -201,6 +206,7 @@ class Data:
         The subjects are in its index, or in a column named like the data's own ID column.
         """
         key = named(map(str, table.columns), [self.roles["id"]])
+        key = key or named(map(str, table.columns), ROLES["id"])[:1]
         subjects = table[key[0]] if key else table.index.to_series(name="The index")
         table = table.drop(columns=key)
         codes, labels = cells.subject_labels(subjects)

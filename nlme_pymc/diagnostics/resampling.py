@@ -105,7 +105,7 @@ def influence(fit: Fit) -> pd.DataFrame:
     The other subjects' importance points are weighed again. Beyond 100 subjects, one Newton step
     is as good.
     """
-    population, theta, weighted = fit.population, fit.solution.theta, fit.cloud(1)
+    population, theta, weighted = fit.population, fit.solution.theta, fit.cloud(4)
     expansion, everyone = expand(population, theta, weighted), np.arange(fit.data.n_subjects)
     thetas, bias = np.tile(theta, (len(everyone), 1)), np.zeros(len(theta))
     bias[expansion.places] = expansion.scores.sum(axis=0)
@@ -118,7 +118,9 @@ def influence(fit: Fit) -> pd.DataFrame:
             weighted.cloud.take(np.delete(everyone, k)),
         )
         start = cloud.weigh(others.prior(theta), population.covariance.pairs)
-        thetas[k] = maximise(others, theta, start, least_share=LEAST_SHARE, bias=bias).theta
+        thetas[k] = maximise(
+            others, theta, start, negligible=1e-5, least_share=LEAST_SHARE, bias=bias
+        ).theta
     changes = pd.DataFrame(
         population.natural(thetas) - population.natural(theta), fit.data.subjects, population.names
     )

@@ -18,6 +18,9 @@ _LINKS = {
 }
 
 
+_SHARED = {"t", "doses", "cp", "ce", *_LINKS}
+
+
 def name_of(function: Callable[..., Any]) -> str:
     function = getattr(function, "func", function)
     return str(getattr(function, "__name__", None) or repr(function).split(" at 0x")[0])
@@ -31,6 +34,7 @@ class Composed:
         arguments: dict[str, inspect.Parameter] = {}
         produced: dict[str, Any] = {}
         symbols: dict[str, Any] = {"doses": Doses()}
+        _refuse_clashes(parts)
         for part in parts:
             for name, argument in inspect.signature(part).parameters.items():
                 if name in _LINKS and name not in produced:
@@ -50,6 +54,18 @@ class Composed:
         for part in self.parts:
             produced |= _call(part, arguments | produced)
         return {name: value for name, value in produced.items() if isinstance(value, Variable)}
+
+
+def _refuse_clashes(parts: tuple[Part, ...]) -> None:
+    """A user's part may share a parameter on purpose. Two of the libraries' never mean to."""
+    owners: dict[str, Part] = {}
+    for part in filter(lambda part: part.__module__.startswith(f"{__package__}."), parts):
+        for name in inspect.signature(part).parameters.keys() - _SHARED:
+            if owners.setdefault(name, part) is not part:
+                raise ValueError(
+                    f"{name_of(owners[name])} and {name_of(part)} each have their own {name}. "
+                    "Call one of them from a function of yours that gives it another name."
+                )
 
 
 def _call(part: Part, known: dict[str, Any]) -> dict[str, Any]:

@@ -221,19 +221,7 @@ class Fit:
 
     @cached_property
     def fingerprint(self) -> np.ndarray:
-        """The subjects' log-likelihoods at fixed points. Any change to the equations shows in them,
-        and a change of wording, of Python or of PyTensor does not."""
-        centres, covariances = self.solution.proposal.main
-        points = (
-            centres[:, None]
-            + np.arange(2)[:, None] * 0.3 * np.sqrt(np.diagonal(covariances, 0, 1, 2))[:, None]
-        )
-        x = complete(self.prior.means, self.population.random, points)
-        return self.study.evaluate(x, np.arange(len(x))[:, None], self.prior.segments)[0]
-
-    def matches(self, fingerprint: np.ndarray) -> bool:
-        slack = 1e-2 if self.start.trace.structure.system.integrated else 1e-6
-        return bool(np.allclose(self.fingerprint, fingerprint, rtol=slack / 100, atol=slack))
+        return fingerprint(self.population, self.prior, *self.solution.proposal.main)
 
     def cloud(self, thinning: int) -> Weighted:
         """A fraction of the importance points, drawn again and weighed at the estimates."""
@@ -290,8 +278,25 @@ class Fit:
         return html_view(self.headlines, self.summary())
 
 
+def fingerprint(
+    population: Population, prior: Prior, centres: np.ndarray, covariances: np.ndarray
+) -> np.ndarray:
+    """The subjects' log-likelihoods at fixed points. Any change to the equations shows in them,
+    and a change of wording, of Python or of PyTensor does not."""
+    steps = 0.3 * np.sqrt(np.diagonal(covariances, 0, 1, 2))[:, None]
+    x = complete(prior.means, population.random, centres[:, None] + np.arange(2)[:, None] * steps)
+    return Study(population).evaluate(x, np.arange(len(x))[:, None], prior.segments)[0]
+
+
+def same_equations(model: Model, first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two fingerprints agree, to within the solver's error."""
+    slack = 1e-2 if model.trace.structure.system.integrated else 1e-6
+    return bool(np.allclose(first, second, rtol=slack / 100, atol=slack, equal_nan=True))
+
+
 def as_dataset(table: pd.DataFrame) -> xr.Dataset:
     """A table with plain NumPy columns, which every netCDF engine can write."""
     dim = str(table.index.name)
-    columns = {name: (dim, table[name].to_numpy()) for name in table}
+    # To netCDF a slash would begin a group, so a division slash stands in for it.
+    columns = {name.replace("/", "\u2215"): (dim, table[name].to_numpy()) for name in table}
     return xr.Dataset(columns, {dim: table.index.to_numpy()})

@@ -74,6 +74,14 @@ class Model:
         self._set(regressors=columns, effects={}, coefficients={}, correlations={})
         self._check_names()
 
+    @classmethod
+    def assembled(
+        cls, *, effects: Any, coefficients: Any, correlations: Any, **declared: Any
+    ) -> Self:
+        """A model from all of its attributes but the trace."""
+        model = cls(**declared)
+        return model._edited(effects=effects, coefficients=coefficients, correlations=correlations)
+
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A model does not change. Its with_... methods return an edited one.")
 

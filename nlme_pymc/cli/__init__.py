@@ -1,0 +1,1 @@
+"""The nlme-pymc command."""

@@ -1,0 +1,1 @@
+"""Results in netCDF files and CSV tables."""

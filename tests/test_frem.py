@@ -155,7 +155,7 @@ def test_a_binary_covariate_with_a_missing_value_has_one_contrast():
     sex = (FRAME.ID % 3 == 0).astype(float)
     frame = FRAME.assign(DV=FRAME.DV + 5 * sex, SEX=sex.mask(FRAME.ID == 1))
     frem = nl.frem(base_fit(frame), [nl.categorical("SEX")], **QUIET)
-    row = frem.alone().loc[("a", "SEX")]
+    row = frem.alone().loc[("a", "SEX_1")]
     assert abs(row.estimate - 5) < 3 * row.se
     assert frem.effects().loc["a"].index.tolist() == [("SEX", "1")]
 

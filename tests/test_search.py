@@ -289,3 +289,10 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_result(base, stepwis
 def test_plots_show_every_step(stepwise):
     tree, tests = nl.plot.search_tree(stepwise), nl.plot.search_tests(stepwise)
     assert len(tree.axes[0].texts) == len(tests.axes[0].texts) + 1 == len(stepwise.steps)
+
+
+def test_overwhelming_relations_are_found_in_every_resample(phenobarbital_fit):
+    """They lower -2LL by 103 and 37, and take the model far from the base fit's points."""
+    options = {"random_seed": 1, "progressbar": False}
+    search = nl.cossac(phenobarbital_fit, [nl.power("WT"), nl.linear("APGR")], **options)
+    assert search.stability(30, **options).frequency[["WT on V", "WT on CL"]].tolist() == [1, 1]

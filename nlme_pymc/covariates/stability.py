@@ -1,6 +1,7 @@
 """How often a search selects each relation when the subjects are resampled."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -22,6 +23,14 @@ _THINNING = 16
 # A Newton step that promises less than this is credited with its promise, and not taken.
 _TAKEN_ON_TRUST = 0.5
 _MAX_CLIMBS = 6
+# A climb that stalls with more than this still promised has not scored its model.
+_MOST_LEFT = 2.0
+# With fewer effective points than this for the median subject, a gain may be a few points' luck.
+_LEAST_POINTS = 16
+
+
+class _Starved(Exception):
+    """A model has left the region that the shared points cover."""
 
 
 class ResampleScorer:
@@ -66,8 +75,12 @@ class ResampleScorer:
                 negligible=_TAKEN_ON_TRUST,
                 least_share=LEAST_SHARE,
             )
+            if np.median(weighted.effective_sizes) < _LEAST_POINTS:
+                raise _Starved
             if left < _TAKEN_ON_TRUST or weighted.minus2ll == before:
                 break
+        if left > _MOST_LEFT:
+            raise _Starved
         value = weighted.minus2ll - min(left, _TAKEN_ON_TRUST)
         return Score("refined", value, np.zeros(1), 0.0, "", theta, *weighted.moments)
 
@@ -82,14 +95,20 @@ def _refitting(
     )
 
 
+def _end(space: Space, scorer: Scorer, settings: Settings) -> Key:
+    judge = Judge(space, scorer, settings)
+    STRATEGIES[settings.method](judge)
+    return judge.current
+
+
 def selections(
     fit: Fit, space: Space, settings: Settings, draws: int, rng: np.random.Generator,
     report: Callable[[str], None],
 ) -> list[Key]:  # fmt: skip
     """The model that each resample's search ends on.
 
-    The resamples share the base fit's points. Only candidates that change the likelihood where
-    those points cannot follow, as time-varying ones do, make each resample a search of its own.
+    The resamples share the base fit's points. A resample that those cannot follow, because its
+    weights collapse or a candidate varies over time, gets a search of its own.
     """
     cloud, names = fit.cloud(_THINNING).cloud, list(fit.start.parameters)
     weighable = (
@@ -105,12 +124,9 @@ def selections(
         rng.integers(fit.data.n_subjects, size=(draws, fit.data.n_subjects))
     ):
         report(f"resample {number + 1} of {draws}")
-        scorer: Scorer
         if weighable:
-            own, scorer = space, ResampleScorer(fit, space, cloud, subjects)
-        else:
-            own, scorer = _refitting(fit, space, settings, subjects)
-        judge = Judge(own, scorer, settings)
-        STRATEGIES[settings.method](judge)
-        keys.append(judge.current)
+            with suppress(_Starved):
+                keys.append(_end(space, ResampleScorer(fit, space, cloud, subjects), settings))
+                continue
+        keys.append(_end(*_refitting(fit, space, settings, subjects), settings))
     return keys

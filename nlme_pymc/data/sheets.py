@@ -80,12 +80,14 @@ def _as_text(cell: Any) -> str:
 
 def spreadsheet_rows(path: Path, sheet: str | None, is_header: HeaderTest) -> Rows:
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             names = book.sheet_names
             if sheet is not None and sheet not in names:
                 raise ValueError(f"{path.name} has no sheet {sheet!r}, only {listing(names)}.")
             cells = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
                 for name in (names if sheet is None else [sheet])
             }
     except CalamineError as error:

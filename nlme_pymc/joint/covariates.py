@@ -38,9 +38,8 @@ class Covariates:
 
     @property
     def names(self) -> list[str]:
-        return [
-            t.column + suffix * (len(t.suffixes) > 1) for t in self.terms for suffix in t.suffixes
-        ]
+        """A level is named even where it is the only one, since it sets the sign."""
+        return [t.column + suffix for t in self.terms for suffix in t.suffixes]
 
     @property
     def noise(self) -> np.ndarray:

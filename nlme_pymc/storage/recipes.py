@@ -107,7 +107,10 @@ class Writer:
             columns = [value.iloc[:, k] for k in range(value.shape[1])]
             return {"table": self.write([value.index, value.columns, columns])}
         if isinstance(value, pd.Index):
-            levels = [value.get_level_values(k).to_series() for k in range(value.nlevels)]
+            levels = [
+                pd.Series(x, dtype=x.dtype)
+                for x in map(value.get_level_values, range(value.nlevels))
+            ]
             return {"index": self.write([levels, [*value.names]])}
         if isinstance(value.dtype, np.dtype) and value.dtype.kind in "biuf":
             self.arrays.append(np.asarray(value))

@@ -294,5 +294,5 @@ def test_plots_show_every_step(stepwise):
 def test_overwhelming_relations_are_found_in_every_resample(phenobarbital_fit):
     """They lower -2LL by 103 and 37, and take the model far from the base fit's points."""
     options = {"random_seed": 1, "progressbar": False}
-    search = nl.cossac(phenobarbital_fit, [nl.power("WT"), nl.linear("APGR")], **options)
+    search = nl.scm(phenobarbital_fit, [nl.power("WT")], **options)
     assert search.stability(30, **options).frequency[["WT on V", "WT on CL"]].tolist() == [1, 1]

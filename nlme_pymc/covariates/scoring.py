@@ -77,8 +77,9 @@ class FitScorer:
         if self._parent is None or self._parent[0] is not score:
             self._parent = (score, self.fit(parent))
         fit, method = self._parent[1], self.settings.likelihood
-        weighable = self._weighable(parent, fit) if self.settings.reweight else set()
-        cheap = [key for key in new if key ^ parent <= weighable]
+        blind = self.space.collapsed(fit.population, fit.solution.theta, fit.solution.covariance)
+        weighable = {k for k, r in enumerate(self.space.relations) if r.individual} - blind
+        cheap = [key for key in new if self.settings.reweight and key ^ parent <= weighable]
         self.scores |= self._run(
             [
                 _Task(
@@ -117,19 +118,6 @@ class FitScorer:
         solution = self.scores[key].solution
         assert solution is not None
         return solution
-
-    def _weighable(self, parent: Key, fit: Fit) -> set[int]:
-        """The relations that weights can add or remove. They cannot reopen a collapsed variance."""
-        remaining = np.diagonal(
-            fit.solution.covariance.mean(axis=0) / fit.prior.covariance.diagonal()
-        )
-        names = list(fit.start.parameters)
-        collapsed = {names[k] for k in fit.population.random[remaining > 0.9] if k < len(names)}
-        return {
-            k
-            for k, relation in enumerate(self.space.relations)
-            if relation.individual and not (k in parent and relation.parameter in collapsed)
-        }
 
     def _beats(self, smaller: Key, larger: Key) -> bool:
         """Whether a model scores better than one that contains it, which a true optimum cannot."""

@@ -15,6 +15,7 @@ from nlme_pymc.model.population import Population
 from nlme_pymc.model.terms import Term
 
 _CACHED_RECORDS = 5_000_000
+_COLLAPSED = 0.9
 
 type Key = frozenset[int]
 type Candidates = Term | Iterable[Term] | Mapping[str, Term | Iterable[Term]]
@@ -98,6 +99,16 @@ class Space:
             return
         individual = not varies and self.root.parameters[parameter].omega > 0
         self.relations.append(Relation(parameter, term, basis[self.data.first_records], individual))
+
+    def collapsed(
+        self, population: Population, theta: np.ndarray, conditional: np.ndarray
+    ) -> set[int]:
+        """The relations on parameters whose ``conditional`` variance is nearly their whole variance.
+        Weights can move a mean by only a few omegas, so they would miss a large effect there."""
+        whole = population.covariance.matrix(theta).diagonal()
+        remaining = conditional.mean(axis=0).diagonal() / whole
+        names = {population.labels[k] for k in population.random[remaining > _COLLAPSED]}
+        return {k for k, relation in enumerate(self.relations) if relation.parameter in names}
 
     def model(self, key: Key) -> Model:
         """The base model as it was declared, with the relations of ``key``."""

@@ -49,7 +49,11 @@ class ResampleScorer:
 
     def screen(self, parent: Key, keys: Sequence[Key]) -> None:
         theta = self.scores[parent].theta
-        assert theta is not None
+        covariance = self.scores[parent].covariance
+        assert theta is not None and covariance is not None
+        blind = self._space.collapsed(self.population(parent), theta, covariance)
+        if any((key ^ parent) & blind for key in keys):
+            raise _Starved
         for key in keys:
             if key not in self.scores:
                 self.scores[key] = self._score(

@@ -104,6 +104,9 @@ def subject_labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     codes, cells = pd.factorize(column, use_na_sentinel=False)
     text = pd.Index([label(cell).strip() if pd.notna(cell) else "" for cell in cells], dtype=object)
     refuse(column, text.isin(EMPTY)[codes], f"{column.name} is empty. Give every row its subject.")
+    # A program that writes every number as a float turns subject 1 into 1.0.
+    if text.str.fullmatch(r"(0|[1-9][0-9]*)\.0+").all():
+        text = text.str.replace(r"\.0+$", "", regex=True)
     merged, labels = pd.factorize(text)
     if labels.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
         labels = labels.astype(int)

@@ -102,12 +102,13 @@ def label(value: Any) -> str:
 def subject_labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's subject, and the subjects' labels: integers only if that loses nothing."""
     codes, cells = pd.factorize(column, use_na_sentinel=False)
-    text = pd.Index([label(cell).strip() if pd.notna(cell) else "" for cell in cells], dtype=object)
+    typed = [cell if type(cell) is str else label(cell) * pd.notna(cell) for cell in cells.tolist()]
+    text = pd.Index(typed, dtype="str").str.strip()
     refuse(column, text.isin(EMPTY)[codes], f"{column.name} is empty. Give every row its subject.")
     # A program that writes every number as a float turns subject 1 into 1.0.
     if text.str.fullmatch(r"(0|[1-9][0-9]*)\.0+").all():
         text = text.str.replace(r"\.0+$", "", regex=True)
     merged, labels = pd.factorize(text)
     if labels.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
-        labels = labels.astype(int)
-    return merged[codes], labels.rename("subject")
+        return merged[codes], labels.astype(int).rename("subject")
+    return merged[codes], labels.astype(object).rename("subject")

@@ -46,6 +46,8 @@ def elapsed_hours(
         raise ValueError(f"date_order must be 'dmy', 'mdy', 'ymd' or 'ydm', not {order!r}.")
     if pd.api.types.is_timedelta64_dtype(time):
         return time / pd.Timedelta(hours=1)
+    if date is None and not pd.Series(time.unique()).astype("str").str.contains("[:-]").any():
+        return time
     who = cells.subject_labels(subject)[0]
     if pd.api.types.is_datetime64_any_dtype(time):
         return (time - time.groupby(who).transform("first")) / pd.Timedelta(hours=1)

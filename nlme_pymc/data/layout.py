@@ -56,7 +56,7 @@ def _flagged_by_c(table: pd.DataFrame) -> np.ndarray:
     marked = text.str.upper().str.startswith("C").to_numpy(bool)
     if table.columns[0].upper() == "C":
         return np.asarray(marked[codes])
-    if marked.all() or parse(text[~marked], ())[1].any():
+    if not marked.any() or marked.all() or parse(text[~marked], ())[1].any():
         return np.zeros(len(table), bool)
     bare = (text.str.upper() == "C").to_numpy(bool)
     refuse(
@@ -85,6 +85,11 @@ def find_table(
     kept: list[str] = []
     for line, cells in chain(top, rows):
         first = cells[0].strip() if cells else ""
+        # Most rows are plainly data, and this test is what they cost.
+        if len(cells) == width and first.isdigit():
+            lines.append(line)
+            kept += cells
+            continue
         if not first and not "".join(cells).strip():
             continue
         if first.startswith(marks) or (
@@ -100,7 +105,7 @@ def find_table(
             )
         else:
             lines.append(line)
-            kept += cells if len(cells) == width else (cells + [""] * width)[:width]
+            kept += (cells + [""] * width)[:width]
     grid = np.array(kept, dtype=object).reshape(-1, width)
     table = pd.DataFrame(grid, pd.Index(lines, name="line"), header, dtype=object)
     table = _without_unnamed(table)

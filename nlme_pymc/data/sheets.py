@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import io
 import json
 import re
 from collections import Counter
@@ -55,7 +56,7 @@ def text_rows(
             "or name its encoding, such as encoding='cp1252' for Western European Windows."
         ) from None
     text = text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
-    lines = [f"{line}\n" for line in _close_comments(text).split("\n")]
+    lines = list(io.StringIO(_close_comments(text)))
     first = lines[:_LINES_LOOKED_AT]
     separator = separator or max(_SEPARATORS, key=lambda each: _evidence(first, each, is_header))
     if len(separator) != 1:

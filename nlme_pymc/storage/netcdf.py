@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,9 @@ def _for_arviz(result: Result) -> dict[str, xr.Dataset]:
         table = pd.DataFrame(draws).rename_axis("draw")
         groups = {"posterior": as_dataset(table).expand_dims(chain=[0])}
     else:
+        if main.draws is None and "conditional_groups" not in vars(main):
+            # Nobody has asked for the draws yet, and a large study's would take longer than its fit.
+            main = replace(main, draws=int(np.clip(10_000 // main.data.n_subjects, 10, 250)))
         groups = {name: node.to_dataset() for name, node in main.idata.children.items()}
     for name, group in groups.items():
         mixed = {k: v.astype(str) for k, v in group.variables.items() if v.dtype.kind not in "biuf"}

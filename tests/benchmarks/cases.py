@@ -18,6 +18,10 @@ def lognormals(**starts):
     return {name: nl.lognormal(value, omega=0.5) for name, value in starts.items()}
 
 
+def simulated(truth, design):
+    return design.with_observations(nl.simulate(truth, design, random_seed=0).DV)
+
+
 def peer_arguments(name, file):
     return [name, str(reference.path(file))]
 

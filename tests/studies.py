@@ -93,7 +93,8 @@ def optimum(minus2ll, start):
         values = dict(zip(names, x))
         if any(abs(v) >= 1 for k, v in values.items() if k.startswith("corr")):
             return 1e12
-        return minus2ll(values)
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(minus2ll(values), nan=1e12, posinf=1e12)
 
     result = optimize.minimize(objective, [start[k] for k in names], method="BFGS")
     return pd.Series(result.x, names), result.fun

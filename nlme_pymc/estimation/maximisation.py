@@ -20,6 +20,7 @@ from nlme_pymc.model.population import Population, Prior
 MAX_ITERATIONS, MAX_ROUNDS = 500, 40
 _TOTAL_POINTS = 2**17
 _LEAST_EFFECTIVE_SIZE = 30
+_MAX_REOPENINGS, _MOST_POINTS = 12, 2_000_000
 _MAX_TUNINGS = 5
 
 
@@ -78,6 +79,7 @@ class Estimator:
     precision: float = 1
     report: Callable[[str], None] = _silent
     point_set: int = 0
+    boost: int = 1
 
     def estimate(
         self,
@@ -117,7 +119,7 @@ class Estimator:
         thinning: int = 1,
     ) -> Cloud:
         """A full cloud or the first part of one, or a pilot's from the given generator."""
-        smallest, full = cloud_sizes(self.population, self.precision)
+        smallest, full = cloud_sizes(self.population, self.precision * self.boost)
         size = smallest if pilot else max(full // thinning, 128)
         moving = moving_entries(self.population, prior, proposal)
         rng = pilot or generator(self.seed, Stream.POINTS, self.point_set)
@@ -133,7 +135,7 @@ class Estimator:
         near: bool = False,
     ) -> Solution:
         """Climb on pilots while that gains much (unless theta is ``near``), then on full clouds."""
-        reach, history, full_rounds = 1.0, [theta], 0
+        reach, history, full_rounds, reopenings = 1.0, [theta], 0, 0
         last: _Round | None = None
         for number in range(1, max_rounds + 1):
             self.report(f"importance sampling, round {number}")
@@ -158,7 +160,13 @@ class Estimator:
             last, theta = _Round(theta, start, optimum.weighted), optimum.theta
             history.append(theta)
             gain, full_rounds = start.minus2ll - optimum.weighted.minus2ll, full_rounds + full
-            if full and _has_arrived(optimum, gain, patient=full_rounds < 3):
+            growing = full and self._reopening(last.theta, optimum)
+            reopenings += growing
+            # A small variance has a noisy score, so one that keeps growing gets more points.
+            if growing and reopenings == 3:
+                self.boost = int(np.clip(_MOST_POINTS // cloud.counts.sum(), 1, 8))
+            settled = not growing or full_rounds >= _MAX_REOPENINGS
+            if full and settled and _has_arrived(optimum, gain, patient=full_rounds < 3):
                 return self.conclude(
                     optimum, history, estimated=True, problem=self._starved(optimum.weighted)
                 )
@@ -202,6 +210,14 @@ class Estimator:
         values, vectors = np.linalg.eigh(population.covariance.matrix(theta) - common)
         grown = vectors * np.maximum(values, 0) @ vectors.T
         return theta, proposal._replace(covariances=proposal.covariances + grown)
+
+    def _reopening(self, before: np.ndarray, optimum: Optimum) -> bool:
+        """Whether a collapsed variance is growing as fast as a cloud can follow. Each round then
+        gains little, though much may lie ahead."""
+        population = self.population
+        collapsed = np.isin(population.random, optimum.weighted.cloud.moving)
+        growth = (optimum.theta - before)[population.covariance.log_sd][collapsed]
+        return bool((growth > 0.02).any())
 
     def _starved(self, weighted: Weighted) -> str:
         """A likelihood that rests on a point or two may be far off, whatever its error says."""

@@ -94,6 +94,10 @@ class Fit:
             free = self.population.free
             information = best = self.linearization.information[np.ix_(free, free)]
         inverse, lost = invert(information, best, method)
+        if method == "importance" and not obstacle(self.population):
+            # Monte Carlo noise gives an exact ridge a little curvature; the linear model has none.
+            names = np.array(self.population.names)[self.population.free]
+            lost |= np.isin(names, self.uncertainty("linearization").unidentified)
         return Uncertainty(method, self.population, self.solution.theta, inverse, lost)
 
     @property

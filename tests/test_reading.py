@@ -109,6 +109,7 @@ def test_filter_codes_and_a_second_table(tmp_path):
         ("ID,DATE,TIME,DV\n1,2024-01-02,8,1\n1,2024-01-03,9,2", "hour of the day"),
         ("ID,TIME,Y,CONC\n1,0,1,2", "Y and CONC could each be DV"),
         ("ID;TIME;DV\n1;0;1,250\n1;1;2,500", "Line 2.*decimal mark or count thousands"),
+        ("ID;DATE;TIME;DV\n1;25.03.24;8:00;1,250", "decimal mark or count thousands"),
         ("ID;TIME;DV\n1;0,5;1.250", "Line 2.*decimal mark or count thousands"),
         ("ID TIME DV WT\n1 0 1 70\n1 1 70\n1 2 1 70", "Line 3 has 3 cells"),
         ("ID,TIME,DV\n1,0,1\n1,1,0,5\n1,2,1", "Line 3 has 4 cells"),

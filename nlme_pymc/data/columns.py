@@ -32,9 +32,9 @@ REQUIRED = {"id": "the subject", "time": "the time", "dv": "the observed value"}
 def named(columns: Iterable[str], names: Iterable[str]) -> list[str]:
     """The columns that have one of ``names``, in any letter case and with any unit in brackets."""
     wanted = {name.upper() for name in names}
-    return [
-        column for column in columns if {column.upper(), _UNIT.sub("", column).upper()} & wanted
-    ]
+    bare = {column: _UNIT.sub("", column).upper() for column in columns}
+    exact = [column for column in bare if column.upper() in wanted]
+    return exact or [column for column in bare if bare[column] in wanted]
 
 
 def assign_roles(columns: list[str], chosen: Mapping[str, str | bool]) -> dict[str, str]:

@@ -23,7 +23,7 @@ def with_decimal_points(
     names = [name for name in table if name not in labels]
     distinct = pd.Series(pd.unique(table[names].to_numpy().ravel("K")), dtype=object)
     text = distinct.astype("str").str.strip().str.replace("\u2212", "-")
-    comma, point = text.str.fullmatch(_DECIMAL_COMMA), text.str.fullmatch(r"[-+]?\d*\.\d+.*")
+    comma, point = text.str.fullmatch(_DECIMAL_COMMA), text.str.fullmatch(r"[-+]?\d*\.\d+([eE].*)?")
     by_commas, by_points = (text.str.fullmatch(_grouped(*marks)) for marks in (",.", ".,"))
     if decimal is None:
         decimal = "," if (comma & ~by_commas).any() else "."

@@ -80,7 +80,8 @@ def _effects(source: Any, data: Data, seed: int) -> list[Block]:
     return [caption, _figure(plot.covariate_effects, source, random_seed=seed)]
 
 
-def _fit_sections(fit: Fit) -> Sections:
+def _fit_sections(fit: Fit, base: Fit) -> Sections:
+    """A search's best fit takes only a few steps from its relative, so the path is the base's."""
     observations, seed = fit.model.observations, fit.random_seed
     sections = {"Estimates": [*map(_text, fit.headlines), _table(fit.summary())]}
     if fit.model.relations:
@@ -96,8 +97,9 @@ def _fit_sections(fit: Fit) -> Sections:
         _figure(plot.random_effects, fit),
         _figure(plot.against_covariates, fit),
     ]
-    if fit.solution.estimated:
-        sections["Convergence"] = [_figure(plot.convergence, fit)]
+    if base.solution.estimated:
+        title = "Convergence" if base is fit else "Convergence of the base model"
+        sections[title] = [_figure(plot.convergence, base)]
     return sections | {"Model": [Block("code", str(fit.model))]}
 
 
@@ -108,12 +110,7 @@ def _search_sections(search: Search) -> Sections:
         _figure(plot.search_tests, search),
     ]
     steps = search.steps.drop(columns=["phase", "parent", "repeat", "close"])
-    sections = {"Search": blocks} | _fit_sections(search.best)
-    if search.base.solution.estimated:
-        sections["Convergence"] = [
-            _text("Of the base model."),
-            _figure(plot.convergence, search.base),
-        ]
+    sections = {"Search": blocks} | _fit_sections(search.best, search.base)
     return sections | {"Every model tried": [_table(steps)]}
 
 
@@ -154,7 +151,7 @@ def report(result: Fit | Search | Frem, path: PathLike) -> Path:
             title, sections = f"{result.settings.method} search", _search_sections(result)
             seed += f" for the base fit, {result.settings.seed} for the search"
         else:
-            title, sections = "Fit", _fit_sections(fit)
+            title, sections = "Fit", _fit_sections(fit, fit)
     else:
         raise TypeError(f"report takes a fit, a search or a FREM, not {type(result).__name__}.")
     sections["Data"] = [Block("code", str(data.summary())), _figure(plot.data, data)]

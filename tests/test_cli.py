@@ -65,6 +65,7 @@ def test_bad_input_gets_advice_in_flags(content, message, tmp_path):
 
 def test_an_interrupted_search_keeps_its_steps_and_resumes(tmp_path):
     arguments = ["search", "phenobarbital", *MODEL, "--method", "scm", "--out", tmp_path]
+    arguments += ["--lrt", "0.05", "0.01"]
     with subprocess.Popen([COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
         while len(kept := list(tmp_path.glob(".checkpoint/[!.]*"))) < 3 and process.poll() is None:
             time.sleep(0.005)

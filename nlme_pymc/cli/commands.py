@@ -73,7 +73,8 @@ def search(options: Namespace) -> bool:
     checkpoint = options.out / _CHECKPOINT
 
     def extend(base: "nl.Fit", terms: list[Any], **run: Any) -> "nl.Search":
-        criterion = nl.LRT(*options.lrt) if options.lrt else nl.BICc()
+        levels = dict(zip(("forward", "backward"), options.lrt or ()))
+        criterion = nl.LRT(**levels) if levels else nl.BICc()
         run |= {"criterion": criterion, "likelihood": options.likelihood, "checkpoint": checkpoint}
         found: nl.Search = getattr(nl, options.method)(base, terms, **run)
         return found

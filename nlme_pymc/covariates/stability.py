@@ -19,7 +19,7 @@ from nlme_pymc.estimation.result import Fit
 from nlme_pymc.estimation.workers import Workers
 from nlme_pymc.model.population import Population
 
-_THINNING = 16
+_THINNING, _PRECISION = 16, 0.25
 # A Newton step that promises less than this is credited with its promise, and not taken.
 _TAKEN_ON_TRUST = 0.5
 _MAX_CLIMBS = 6
@@ -89,20 +89,24 @@ class ResampleScorer:
         return Score("refined", value, np.zeros(1), 0.0, "", theta, *weighted.moments)
 
 
-def _refitting(
-    fit: Fit, space: Space, settings: Settings, subjects: np.ndarray
-) -> tuple[Space, Scorer]:
-    base = refit_resample(fit, subjects, 1, settings.cores)
-    space = space.over(base.data, subjects)
-    return space, FitScorer(
-        base, space, settings, Workers(None), Journal(None), lambda message: None
-    )
-
-
 def _end(space: Space, scorer: Scorer, settings: Settings) -> Key:
     judge = Judge(space, scorer, settings)
     STRATEGIES[settings.method](judge)
     return judge.current
+
+
+def _refitted(
+    fit: Fit, space: Space, settings: Settings, subjects: np.ndarray, *, weighable: bool
+) -> Key:
+    """Refit the base model, and search on its own points or, failing that, with full fits."""
+    base = refit_resample(fit, subjects, _PRECISION, settings.cores)
+    space = space.over(base.data, subjects)
+    if weighable:
+        with suppress(_Starved):
+            cloud, everyone = base.cloud(_THINNING // 4).cloud, np.arange(len(subjects))
+            return _end(space, ResampleScorer(base, space, cloud, everyone), settings)
+    scorer = FitScorer(base, space, settings, Workers(None), Journal(None), lambda message: None)
+    return _end(space, scorer, settings)
 
 
 def selections(
@@ -112,7 +116,7 @@ def selections(
     """The model that each resample's search ends on.
 
     The resamples share the base fit's points. A resample that those cannot follow, because its
-    weights collapse or a candidate varies over time, gets a search of its own.
+    weights collapse or a candidate varies over time, is refitted.
     """
     cloud, names = fit.cloud(_THINNING).cloud, list(fit.start.parameters)
     weighable = (
@@ -132,5 +136,5 @@ def selections(
             with suppress(_Starved):
                 keys.append(_end(space, ResampleScorer(fit, space, cloud, subjects), settings))
                 continue
-        keys.append(_end(*_refitting(fit, space, settings, subjects), settings))
+        keys.append(_refitted(fit, space, settings, subjects, weighable=weighable))
     return keys

@@ -20,7 +20,8 @@ from nlme_pymc.model.population import Population, Prior
 MAX_ITERATIONS, MAX_ROUNDS = 500, 40
 _TOTAL_POINTS = 2**17
 _LEAST_EFFECTIVE_SIZE = 30
-_MAX_REOPENINGS, _MOST_POINTS = 12, 2_000_000
+# For a collapsed variance that is growing: rounds, points, and the fall in -2LL that counts.
+_MAX_REOPENINGS, _MOST_POINTS, _LEAST_GAIN = 12, 1_000_000, 0.02
 _MAX_TUNINGS = 5
 
 
@@ -160,7 +161,7 @@ class Estimator:
             last, theta = _Round(theta, start, optimum.weighted), optimum.theta
             history.append(theta)
             gain, full_rounds = start.minus2ll - optimum.weighted.minus2ll, full_rounds + full
-            growing = full and self._reopening(last.theta, optimum)
+            growing = full and gain > _LEAST_GAIN and self._reopening(last.theta, optimum)
             reopenings += growing
             # A small variance has a noisy score, so one that keeps growing gets more points.
             if growing and reopenings == 3:

@@ -18,6 +18,8 @@ LEAST_DAMPING = 0.04
 VISIBLE = 0.03
 # Noiseless data have an unbounded likelihood, so errors stop at this share of their least value.
 _NO_NOISE = 1e-6
+# The shares of what the surrogate predicts below which it is poor, and above which it is good.
+POOR, GOOD = 0.25, 0.75
 # A fall in -2LL that is not worth another step of Fisher scoring.
 NEGLIGIBLE = 1e-4
 # A relative whose optimum lies further off than this many units needs a fit of its own.

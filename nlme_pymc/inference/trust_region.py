@@ -14,7 +14,10 @@ import numpy as np
 
 from nlme_pymc.inference.derivatives import Derivatives
 from nlme_pymc.inference.gaussian import Expansion
+from nlme_pymc.inference.ridges import flattened
 from nlme_pymc.inference.surrogate import (
+    GOOD,
+    POOR,
     Newton,
     Scales,
     maximise_surrogate,
@@ -32,8 +35,6 @@ _LEAST_RADIUS = 1e-3
 NOISE_FACTOR = 4.0
 # Above this expected loss of -2LL, the estimates are not at the maximum in any useful sense.
 MOST_NOISE = 1.0
-# The shares of the promised fall below which the radius shrinks, and above which it grows.
-_POOR, _GOOD = 0.25, 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +71,19 @@ class Estimate:
         return self.derivatives.scoring_information(self.expansion)
 
     @cached_property
+    def ridge_information(self) -> np.ndarray | None:
+        """``information`` without the part that the subjects' scores refute, if there is one."""
+        return flattened(self.derivatives, self.expansion, self.information, self.scales.units)
+
+    @cached_property
+    def newton(self) -> Newton:
+        flat = self.ridge_information
+        return Newton(self.information if flat is None else flat, self.scales.units)
+
+    @cached_property
     def noise(self) -> float:
         """The decrement that is to be expected at the true optimum."""
-        return Newton(self.information, self.scales.units).decrement(self.score_errors)
+        return self.newton.decrement(self.score_errors)
 
     def distance(self, theta: np.ndarray) -> float:
         """In units, for the number that differs most."""
@@ -114,6 +125,8 @@ class Outcome(NamedTuple):
 
 def propose(estimate: Estimate, radius: float, curvature: np.ndarray | None = None) -> Step:
     population, origin, scales = estimate.population, estimate.expansion, estimate.scales
+    if estimate.ridge_information is not None and (step := _along_ridge(estimate, radius)):
+        return step
     optimum = maximise_surrogate(
         population, estimate.theta, origin, scales.units, radius, curvature=curvature
     )
@@ -122,6 +135,18 @@ def propose(estimate: Estimate, radius: float, curvature: np.ndarray | None = No
     offset = (optimum.theta - estimate.theta)[population.free]
     penalty = 0.0 if curvature is None else offset @ curvature @ offset
     return Step(optimum.theta, theta, expansion, origin.minus2ll - expansion.minus2ll - penalty)
+
+
+def _along_ridge(estimate: Estimate, radius: float) -> Step | None:
+    """A plain Newton step, where the surrogate is known to be wrong."""
+    population, score = estimate.population, estimate.derivatives.score(estimate.expansion)
+    optimum = estimate.theta.copy()
+    optimum[population.free] += estimate.newton.target(score, 0 * score, radius)[0]
+    theta = estimate.scales.bounded(population, optimum)
+    offset = (theta - estimate.theta)[population.free]
+    promise = offset @ (2 * score - estimate.ridge_information @ offset)
+    expansion = moved_to(population, estimate.expansion, theta)
+    return expansion and Step(optimum, theta, expansion, float(promise))
 
 
 @dataclass
@@ -140,16 +165,16 @@ class Region:
     def judge(self, length: float, promise: float, fall: float, noise: float) -> None:
         # Noise in the scores makes steps look poor, however good the surrogate is.
         slack = NOISE_FACTOR * noise
-        if not fall + slack > _POOR * promise:
+        if not fall + slack > POOR * promise:
             self.radius = min(self.radius, length) / 2
             self.reach = 2 * self.radius if fall > -MOST_NOISE else WIDEST_RADIUS
-        elif fall + slack > _GOOD * promise:
+        elif fall + slack > GOOD * promise:
             self.radius, self.reach = (
                 min(2 * self.radius, WIDEST_RADIUS),
                 min(4 * self.reach, WIDEST_RADIUS),
             )
         self.last_fall = max(fall - slack, 0.0)
-        self.doubted = not abs(fall - promise) < (1 - _GOOD) * promise + slack
+        self.doubted = not abs(fall - promise) < (1 - GOOD) * promise + slack
 
 
 def _plan(objective: Objective, current: Estimate, region: Region) -> tuple[Step, float]:

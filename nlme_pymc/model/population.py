@@ -196,6 +196,11 @@ class Population:
         """The means' derivatives: subjects by entries of ``x`` by ``mean_places``."""
         return self._first_design if self.is_linear else self._design(theta)
 
+    def shared_places(self, theta: np.ndarray) -> np.ndarray:
+        """Those of ``mean_places`` that move an entry of ``x`` with no random effect."""
+        moves = np.delete(self.design(theta), self.random, axis=1).any(axis=(0, 1))
+        return np.asarray(self.mean_places[moves])
+
     def covariance_design(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Which of ``mean_places`` move the covariance too, if any, and each subject's derivatives."""
         return None

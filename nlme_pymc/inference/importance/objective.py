@@ -32,7 +32,8 @@ _STEP = 4
 _ERROR, _MANY_SUBJECTS = 0.45, 300
 # A pilot is worth repeating if its error was below this share of the last one's.
 _IMPROVING = 0.8
-# A decrement counts if it is above half of -2LL's final error, and above this.
+# A decrement counts if it is above half of -2LL's final error, and above this, which grows as the
+# scores' noise does where points are fewer.
 _LEAST_TOLERANCE = 0.05
 
 
@@ -56,6 +57,10 @@ class Sampled:
         return Transport.between(self.site, self.conditioned, new)
 
 
+def _is_far(near: Estimate, theta: np.ndarray) -> bool:
+    return near.distance(theta) > WIDEST_RADIUS / _STEP
+
+
 class ImportanceSampler:
     """Full clouds take their standard points from ``points``, and all else comes from ``rng``.
     ``precision`` is a factor on the number of points."""
@@ -65,7 +70,8 @@ class ImportanceSampler:
         points: np.random.Generator, precision: float = 1,
     ) -> None:  # fmt: skip
         self.population, self.compiled, self.rng, self._points = population, compiled, rng, points
-        total = _TOTAL_POINTS / (_STEP if compiled.graph.system.integrated else 1)
+        thrift = _STEP if compiled.graph.system.integrated else 1
+        total, self._least_tolerance = _TOTAL_POINTS / thrift, _LEAST_TOLERANCE * thrift
         wanted = np.clip(2 ** np.round(np.log2(total / population.n_subjects)), *_PER_SUBJECT)
         self.usual_size, self.failed_solves = float(wanted * precision), 0
         self._most = self.usual_size * _STEP**3 / 2
@@ -102,23 +108,26 @@ class ImportanceSampler:
         state: Sampled = near.state
         proposal = state.proposal.moved(state.transport(self.population.distribution(theta)))
         # A long step shows that the end is not near after all, so it goes back towards a pilot's size.
-        is_long = near.distance(theta) > WIDEST_RADIUS / _STEP
-        size = max(state.size / _STEP, self.thinned(2 * _STEP, proposal)) if is_long else state.size
-        return self._estimate(theta, proposal, size, state.site.information, near.mc_error)
+        if _is_far(near, theta):
+            size = max(state.size / _STEP, self.thinned(2 * _STEP, proposal))
+            return self._estimate(theta, proposal, size, state.site.information)
+        return self._estimate(theta, proposal, state.size, state.site.information, near.mc_error)
 
     def refined(self, theta: np.ndarray, near: Estimate) -> Estimate | None:
         """Uneven weights bias the scores, and -2LL's error shows how uneven they are. A pilot is
         repeated for as long as that improves the proposals, and then enlarged."""
         state: Sampled = near.state
         doubt = max(near.mc_error / (2 * self._error), near.noise / near.tolerance)
+        # A long step that is within the noise is not worth the proposals that have been tuned here.
+        theta = near.theta if _is_far(near, theta) else theta
         if self._is_improving(near):
             return self.at(theta, near)
         distribution = self.population.distribution(theta)
-        is_enough = state.size >= (self.usual_size if doubt <= 1 else self._most)
-        # Subjects' modes come and go as the population moves, so they are sought again.
-        has_moved = (
-            self._scouted_at is None or near.distance(self._scouted_at) > WIDEST_RADIUS / _STEP
+        is_enough = state.size >= self._most or (
+            doubt <= 1 and near.noise / near.tolerance <= state.size / self.usual_size
         )
+        # Subjects' modes come and go as the population moves, so they are sought again.
+        has_moved = self._scouted_at is None or _is_far(near, self._scouted_at)
         scouts = has_moved and state.weighted.cloud.proposal.is_mixture
         if is_enough and not scouts:
             return None
@@ -179,10 +188,9 @@ class ImportanceSampler:
 
     def _is_improving(self, near: Estimate) -> bool:
         state: Sampled = near.state
-        return bool(
-            state.size < self.usual_size
-            and self._error < near.mc_error < _IMPROVING * state.earlier_error
-        )
+        is_rough = near.mc_error > self._error or near.noise > near.tolerance
+        is_better = near.mc_error < _IMPROVING * state.earlier_error
+        return bool(state.size < self.usual_size and is_rough and is_better)
 
     def curvature(self, estimate: Estimate, *, doubted: bool) -> np.ndarray | None:
         """It is measured once for each size of pilot, and again whenever it is doubted."""
@@ -256,7 +264,7 @@ class ImportanceSampler:
         site = Site.matching(distribution, expansion.scores, information)
         state = Sampled(self.compiled, weighted, conditioned, site, size, earlier_error)
         final_error = min(weighted.mc_error * min(size / self.usual_size, 1) ** 0.5, self._error)
-        tolerance = max(final_error / 2, _LEAST_TOLERANCE)
+        tolerance = max(final_error / 2, self._least_tolerance)
         return Estimate(
             self.population,
             theta,

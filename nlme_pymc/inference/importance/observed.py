@@ -55,12 +55,11 @@ def observed_information(
 ) -> np.ndarray:
     """``solve`` evaluates the same points under any distribution."""
     population = near.population
-    moves = np.delete(population.design(near.theta), population.random, axis=1).any(axis=(0, 1))
     information = near.derivatives.observed_information(expand(weighted, conditioned)[0])
     information = _differenced(
         near, conditioned, information, population.spread_places, weighted.cloud.weigh
     )
-    return _differenced(near, conditioned, information, population.mean_places[moves], solve)
+    return _differenced(near, conditioned, information, population.shared_places(near.theta), solve)
 
 
 def lacking_curvature(near: Estimate, weighted: Weighted, conditioned: Conditioned) -> np.ndarray:

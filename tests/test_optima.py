@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 import pytest
+from scipy import stats
 
 import nlme_pymc as nl
 from nlme_pymc.inference import saem
@@ -169,3 +170,17 @@ def test_ctrl_c_keeps_the_best_so_far_and_a_second_raises(presses, monkeypatch):
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_fit_leaves_the_plateau_where_a_shape_and_a_frailty_trade_off(seed):
+    rng = np.random.default_rng(0)
+    times = 300 * rng.weibull(1.3, 200)
+    data = nl.Data(pd.DataFrame({"ID": range(200), "TIME": times, "DV": 1}))
+    parameters = {"Te": nl.lognormal(220, omega=1), "shape": nl.lognormal(5, omega=0)}
+    model = nl.Model(nl.survival.weibull, parameters, {"death": nl.time_to_event()})
+    shape, _, scale = stats.weibull_min.fit(times, floc=0)
+    without_frailty = -2 * stats.weibull_min.logpdf(times, shape, scale=scale).sum()
+    fit = studies.fit(model, data, seed)
+    assert fit.converged and fit.likelihood().mc_error < 0.2
+    assert fit.likelihood().minus2ll < without_frailty + 0.6

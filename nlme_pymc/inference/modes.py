@@ -8,6 +8,7 @@ from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.engine.kernels import bfgs
 from nlme_pymc.inference.gaussian import among, symmetric
 from nlme_pymc.inference.importance.proposal import MAX_COMPONENTS, NEW_SHARE, Proposal
+from nlme_pymc.inference.surrogate import SURE
 from nlme_pymc.inference.symmetry import Symmetry
 from nlme_pymc.model.distribution import PopulationDistribution
 
@@ -88,8 +89,8 @@ def _cover(
         covered = proposal.take(subjects)
         gaps = positions[:, k, None] - covered.centres
         distances = np.vecdot(gaps, np.linalg.solve(covered.covariances, gaps[..., None])[..., 0])
-        # Three standard deviations above a chi-square's mean.
-        far = np.where(covered.shares > 0, distances, np.inf).min(axis=1) > size + 3 * np.sqrt(
+        # Beyond chance, for a chi-square.
+        far = np.where(covered.shares > 0, distances, np.inf).min(axis=1) > size + SURE * np.sqrt(
             2 * size
         )
         with np.errstate(invalid="ignore"):

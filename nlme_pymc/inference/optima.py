@@ -13,7 +13,7 @@ from nlme_pymc.inference.gaussian import Conditioned, Site
 from nlme_pymc.inference.guessing import after_pooled_fit
 from nlme_pymc.inference.importance.proposal import Proposal
 from nlme_pymc.inference.solution import LocalOptimum, Solution, Stream, generator
-from nlme_pymc.inference.surrogate import RELATIVES_RADIUS, maximise_surrogate
+from nlme_pymc.inference.surrogate import RELATIVES_RADIUS, SURE, maximise_surrogate
 from nlme_pymc.inference.symmetry import Symmetry, find_symmetries
 from nlme_pymc.inference.trust_region import Estimate
 
@@ -71,7 +71,7 @@ def _scattered(
 
 def _are_same(first: Estimate, second: Estimate) -> bool:
     """Whether they fit equally well, and one lies within the other's confidence region, roughly."""
-    if abs(first.expansion.minus2ll - second.expansion.minus2ll) > 1 + 3 * np.hypot(
+    if abs(first.expansion.minus2ll - second.expansion.minus2ll) > 1 + SURE * np.hypot(
         first.mc_error, second.mc_error
     ):
         return False

@@ -20,8 +20,10 @@ VISIBLE = 0.03
 _NO_NOISE = 1e-6
 # The shares of what the surrogate predicts below which it is poor, and above which it is good.
 POOR, GOOD = 0.25, 0.75
-# A fall in -2LL that is not worth another step of Fisher scoring.
-NEGLIGIBLE = 1e-4
+# A difference of this many Monte Carlo errors is not taken for chance.
+SURE = 3.0
+# A fall in -2LL that is not worth another step of Fisher scoring; nor is this share of the fall so far.
+NEGLIGIBLE = 1e-3
 # A relative whose optimum lies further off than this many units needs a fit of its own.
 RELATIVES_RADIUS = 2.0
 # Budgets. The trust region's next round goes on from wherever they run out.
@@ -169,7 +171,7 @@ def maximise_surrogate(
         if damping > LEAST_DAMPING and cost(target, trial, 0) > cost(offset, best, 0):
             break
         offset, best = target, trial
-        if fall < NEGLIGIBLE + 1e-3 * (origin.minus2ll - best.minus2ll):
+        if fall < NEGLIGIBLE * (1 + origin.minus2ll - best.minus2ll):
             break
     return Optimum(at(offset), best, damping > LEAST_DAMPING)
 

@@ -18,6 +18,7 @@ from nlme_pymc.inference.ridges import flattened
 from nlme_pymc.inference.surrogate import (
     GOOD,
     POOR,
+    SURE,
     Newton,
     Scales,
     maximise_surrogate,
@@ -210,7 +211,7 @@ def actual_fall(current: Estimate, step: Step, trial: Estimate) -> float:
         current.expansion.minus2ll - trial.expansion.minus2ll,
         np.hypot(current.mc_error, trial.mc_error),
     )
-    return float(np.clip(surrogate + missed, direct - 3 * error, direct + 3 * error))
+    return float(np.clip(surrogate + missed, direct - SURE * error, direct + SURE * error))
 
 
 def verdict(decrement: float, current: Estimate) -> str:

@@ -10,10 +10,9 @@ from nlme_pymc.covariates.search.scoring import Scorer
 from nlme_pymc.covariates.search.settings import Settings
 from nlme_pymc.covariates.search.space import Key, Move, Space
 from nlme_pymc.covariates.search.tasks import Score
+from nlme_pymc.inference.surrogate import SURE
 from nlme_pymc.results.likelihood import bicc_penalty
 
-# A call is close within this many Monte Carlo errors.
-_SURE = 3.0
 # What reweighting may miss besides, by its second-order view of the residual error.
 _SCREENING_ALLOWANCE = 0.5
 
@@ -36,7 +35,7 @@ class Trial:
 
     @property
     def slack(self) -> float:
-        return _SURE * self.error + _SCREENING_ALLOWANCE * (self.score.how == "reweighted")
+        return SURE * self.error + _SCREENING_ALLOWANCE * (self.score.how == "reweighted")
 
     @property
     def close(self) -> bool:

@@ -8,6 +8,7 @@ from nlme_pymc.engine.kernels import importance
 from nlme_pymc.inference.gaussian import Conditioned, cholesky, outer, symmetric
 from nlme_pymc.inference.importance.cloud import Weighted
 from nlme_pymc.inference.importance.proposal import NEW_SHARE, Proposal
+from nlme_pymc.inference.importance.scores import INFORMED
 
 # Steps of EM on one cloud's points. More would fit their noise.
 _EM_STEPS = 3
@@ -95,7 +96,7 @@ def _matched(weighted: Weighted) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     of_gradients, explained = scale.mT @ products[:, d, d] @ scale + ridge, slopes.mT @ of_both
     residual = of_gradients + explained + explained.mT + slopes.mT @ of_positions @ slopes
     unexplained = np.trace(np.linalg.solve(of_gradients, residual), axis1=1, axis2=2) / r
-    normal = (unexplained < _NEARLY_NORMAL) & (precisions[:, 0] > 0.05) & (2 * sizes > r)
+    normal = (unexplained < _NEARLY_NORMAL) & (precisions[:, 0] > INFORMED) & (2 * sizes > r)
     axes = root @ axes / np.sqrt(np.where(normal[:, None], precisions, 1.0))[:, None]
     fitted = axes @ axes.mT
     shift = np.matvec(fitted, np.vecmat(means[:, d], distribution.inverse_root))

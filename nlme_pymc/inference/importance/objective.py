@@ -123,9 +123,7 @@ class ImportanceSampler:
         if self._is_improving(near):
             return self.at(theta, near)
         distribution = self.population.distribution(theta)
-        is_enough = state.size >= self._most or (
-            doubt <= 1 and near.noise / near.tolerance <= state.size / self.usual_size
-        )
+        is_enough = state.size >= self._most or doubt <= min(state.size / self.usual_size, 1)
         # Subjects' modes come and go as the population moves, so they are sought again.
         has_moved = self._scouted_at is None or _is_far(near, self._scouted_at)
         scouts = has_moved and state.weighted.cloud.proposal.is_mixture

@@ -11,8 +11,8 @@ import numpy as np
 from nlme_pymc.inference.derivatives import Derivatives
 from nlme_pymc.inference.gaussian import Conditioned, symmetric
 from nlme_pymc.inference.importance.cloud import Weighted
-from nlme_pymc.inference.importance.scores import expand, find_jumps, informed_directions
-from nlme_pymc.inference.surrogate import Newton
+from nlme_pymc.inference.importance.scores import INFORMED, expand, find_jumps, informed_directions
+from nlme_pymc.inference.surrogate import POOR, Newton
 from nlme_pymc.inference.trust_region import Estimate
 from nlme_pymc.model.distribution import PopulationDistribution
 
@@ -20,8 +20,6 @@ type Sampling = Callable[[PopulationDistribution], Weighted]
 
 # In standard errors: long enough to smooth over a solver's error, and short enough to be a tangent.
 _STEP = 0.02
-# A noisy measurement is believed only between these multiples of Fisher's information.
-_RATIOS = (0.25, 4.0)
 
 
 def _differenced(
@@ -70,7 +68,7 @@ def lacking_curvature(near: Estimate, weighted: Weighted, conditioned: Condition
         near.population.covariance,
         near.derivatives.places,
     )
-    faint = ~np.isclose(np.diagonal(informed_directions(conditioned)), 1, atol=0.01)
+    faint = np.diagonal(informed_directions(conditioned)) < 1 - INFORMED
     correlated = [covariance.pivots[block.dimensions] for block in covariance.blocks]
     spreads = np.intersect1d(
         np.setdiff1d(covariance.pivots, np.concatenate([covariance.pivots[faint], *correlated])),
@@ -82,5 +80,6 @@ def lacking_curvature(near: Estimate, weighted: Weighted, conditioned: Condition
     kept, lacking = np.ix_(measured, measured), np.zeros_like(exact)
     fisher = Newton(near.information[kept], near.scales.units[measured])
     normal = near.derivatives.observed_information(near.expansion)[kept]
-    lacking[kept] = fisher.limited(exact[kept], *_RATIOS) - normal
+    # The measurement is noisy, so it is believed only up to calling the surrogate poor.
+    lacking[kept] = fisher.limited(exact[kept], POOR, 1 / POOR) - normal
     return lacking

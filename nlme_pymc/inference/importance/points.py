@@ -10,6 +10,8 @@ from nlme_pymc.compiler.cache import keep, recall
 from nlme_pymc.engine.kernels.importance import DEGREES
 
 _SHELLS, _BITS = 2048, 30
+# Multiples of the golden section spread the most evenly over the unit interval.
+_GOLDEN = (3 - np.sqrt(5)) / 2
 
 
 def log_peak(size: int) -> float:
@@ -46,7 +48,7 @@ def standard_points(
     """
     if size == 0:
         return np.zeros((1, 0)), np.zeros_like(counts)
-    picks = rng.random((len(counts), 1)) + 0.382 * np.arange(counts.shape[1])
+    picks = rng.random((len(counts), 1)) + _GOLDEN * np.arange(counts.shape[1])
     # A random digital shift makes each point uniform, and keeps the net's balance.
     net = _net(size + 1, max(int(counts.max()) // 2, _SHELLS))
     sobol = ((net ^ rng.integers(2**_BITS, size=size + 1)) + 0.5) / 2**_BITS

@@ -11,26 +11,26 @@ import numpy as np
 
 from nlme_pymc.inference.gaussian import Conditioned, Expansion, among, outer, symmetric
 from nlme_pymc.inference.importance.cloud import Weighted
+from nlme_pymc.inference.surrogate import SURE
 
 # Weights see only the directions in which the data take at least this share off a variance.
-_INFORMED = 0.05
-# Stein's identities fail where a likelihood jumps. A mean of d this many errors from 0 shows that.
-_STEIN_ERRORS = 3.0
+INFORMED = 0.05
 
 
 def informed_directions(conditioned: Conditioned) -> np.ndarray:
     """The projection of z onto them."""
     root = conditioned.standard_root
     remaining, axes = np.linalg.eigh((root @ root.mT).mean(axis=0))
-    informed = axes[:, remaining < 1 - _INFORMED]
+    informed = axes[:, remaining < 1 - INFORMED]
     return np.asarray(informed @ informed.T)
 
 
 def find_jumps(weighted: Weighted) -> np.ndarray:
+    """Stein's identities fail where a likelihood jumps, which a mean of d other than 0 shows."""
     r, (means, halves) = len(weighted.distribution.random), weighted.standard_sums
     variances = np.diagonal(halves.sum(axis=1), 0, 1, 2)[:, r : 2 * r]
     squares = means[:, r : 2 * r] ** 2 * weighted.effective_sizes[:, None]
-    return np.asarray((squares > _STEIN_ERRORS**2 * variances).any(axis=1))
+    return np.asarray((squares > SURE**2 * variances).any(axis=1))
 
 
 def _coefficients(
@@ -56,7 +56,7 @@ def _with_loadings(conditioned: Conditioned, loadings: np.ndarray) -> np.ndarray
     """The site's W, with the least change that gives ``W L`` its estimated value."""
     random, root = conditioned.distribution.random, conditioned.distribution.root
     shrinkage = root.mT @ conditioned.loadings[:, random]
-    weights = np.linalg.solve(shrinkage + _INFORMED * np.eye(len(random)), conditioned.loadings.mT)
+    weights = np.linalg.solve(shrinkage + INFORMED * np.eye(len(random)), conditioned.loadings.mT)
     gap = loadings - conditioned.loadings
     overlap = symmetric(root.mT @ gap[:, random])
     return np.asarray(
@@ -91,7 +91,7 @@ def expand(
     lost = abs(missing.sum(axis=0)).sum(axis=1) / np.maximum(
         abs(complete.sum(axis=0)).sum(axis=1), 1e-300
     )
-    kept = np.sqrt(np.maximum(1 - lost, _INFORMED))
+    kept = np.sqrt(np.maximum(1 - lost, INFORMED))
     information[:, sigmas[:, None], sigmas] = complete * np.outer(kept, kept)
 
     # What each half adds to an estimate, beyond its share of the whole.

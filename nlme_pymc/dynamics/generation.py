@@ -25,7 +25,7 @@ from nlme_pymc.dynamics.system import System, route_values
 class StructureGraph:
     """Outputs at one time, as functions of the parameters, the regressors and the states.
 
-    ``parameters`` maps each parameter's variable to its value in terms of its entry in ``phi``.
+    ``parameters`` maps each parameter's variable to its value in ``phi`` and the regressors.
     If a value is ``followed``, its highest since the previous observation, and the time of that,
     come after the outputs.
     """

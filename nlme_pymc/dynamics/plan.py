@@ -13,8 +13,10 @@ from nlme_pymc.dynamics.solver.subject import compile_solver, compile_stiff_step
 
 
 def _lag_can_change(graph: StructureGraph, slot_parameters: np.ndarray) -> bool:
-    changing = {*graph.regressors, *(list(graph.parameters)[k] for k in slot_parameters)}
-    return not changing.isdisjoint(ancestors([route.lag for _, route in graph.system.routes]))
+    changing = {*graph.regressors, *(graph.phi[k] for k in slot_parameters)}
+    read = set(ancestors([route.lag for _, route in graph.system.routes]))
+    read.update(ancestors([value for name, value in graph.parameters.items() if name in read]))
+    return not changing.isdisjoint(read)
 
 
 def _unfolded(events: np.ndarray, trains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +57,7 @@ class SolverPlan:
     events, starts
         A schedule: the events, and where each subject's begin.
     slot_parameters
-        The parameter that each slot acts on.
+        The entry of ``phi`` that each slot acts on.
     """
 
     def __init__(

@@ -80,7 +80,8 @@ def _solve(
 ) -> np.ndarray:
     """The channels at each window's two ends, for ``x`` by draw and by subject of ``sampled``."""
     own = Population(population.model, sampled.varying_like(population.data))
-    p, compiled = len(own.typical), CompiledModel(own, None, REPORTING_TOLERANCE, graph)
+    compiled = CompiledModel(own, None, REPORTING_TOLERANCE, graph)
+    p = own.n_structural - len(own.slots)
     x = x[..., [*range(p), *(p + population.slots.index(slot) for slot in own.slots)]]
     tables = []
     # Only a curved term on a changing covariate makes the segments differ between draws.

@@ -41,11 +41,19 @@ def definitions(file: str) -> dict[str, Any]:
         raise ValueError(f"{file} failed: {type(error).__name__}: {error}") from None
 
 
-def _named(text: str) -> Any:
+def _library() -> dict[str, Any]:
+    """The command observes cp, so a name that two libraries have is that of the PK part."""
     from nlme_pymc.io.recipes import LIBRARY
 
+    known: dict[str, Any] = {}
+    for name, part in LIBRARY.items():
+        known.setdefault(name.partition(".")[2], part)
+    return known
+
+
+def _named(text: str) -> Any:
     file, _, name = text.rpartition(":") if not text.endswith(".py") else (text, "", "model")
-    known = definitions(file) if file else {k.partition(".")[2]: v for k, v in LIBRARY.items()}
+    known = definitions(file) if file else _library()
     names = [name] if file else [part.strip() for part in name.split("+")]
     if absent := [name for name in names if name not in known]:
         options = ", ".join(k for k in known if not k.startswith("_"))
@@ -53,7 +61,7 @@ def _named(text: str) -> Any:
     return known[names[0]] if len(names) == 1 else nl.compose(*(known[name] for name in names))
 
 
-def _from_structure(structure: Any, starts: dict[str, float], error: str | None) -> "nl.Model":
+def _from_structure(structure: Any, starts: dict[str, float], options: Namespace) -> "nl.Model":
     from nlme_pymc.model.tracing import required
 
     errors = {
@@ -63,16 +71,25 @@ def _from_structure(structure: Any, starts: dict[str, float], error: str | None)
     }
     names = dict.fromkeys([*required(structure), *starts])
     parameters = {name: nl.lognormal(starts.get(name, nl.auto)) for name in names}
-    return nl.Model(structure, parameters, {"cp": errors.get(error or "", nl.error())})
+    if "unit_scale" in starts:
+        raise ValueError("A unit is not estimated. Give it with --unit-scale, not with --start.")
+    if options.unit_scale:
+        parameters["unit_scale"] = nl.fixed(options.unit_scale)
+    return nl.Model(structure, parameters, {"cp": errors.get(options.error or "", nl.error())})
 
 
 def model(options: Namespace, data: "nl.Data") -> "nl.Model":
     named, starts = _named(options.model), {k: float(v) for k, v in _pairs(options.start)}
     if not isinstance(named, nl.Model):
         own = {k.removesuffix("_pop"): v for k, v in starts.items() if not k.startswith(_FLAT)}
-        named = _from_structure(named, own, options.error)
+        named = _from_structure(named, own, options)
     elif options.error:
         raise ValueError(f"{options.model} has its own residual error. Leave out --error.")
+    elif options.unit_scale:
+        raise ValueError(
+            f"{options.model} has its own parameters. Leave out --unit-scale, and add "
+            f"'unit_scale': nl.fixed({options.unit_scale:g}) to them."
+        )
     for pair in permutations(named.parameters, 2):
         named = named.with_correlation(*pair) if f"corr_{'_'.join(pair)}" in starts else named
     for parameter, covariate in _pairs(options.effect):

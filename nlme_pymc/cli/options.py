@@ -1,6 +1,8 @@
 """The command's arguments. Nothing heavy is imported here, so that --help answers at once."""
 
+import math
 from argparse import ArgumentParser, ArgumentTypeError
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,13 @@ def _truth(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ArgumentTypeError("write True or False")
     return text.lower() == "true"
+
+
+def _positive(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ArgumentTypeError("write a number above 0")
 
 
 def _data_options() -> ArgumentParser:
@@ -64,6 +73,12 @@ def _model_options() -> ArgumentParser:
         default=[],
         metavar="NAME=VALUE",
         help="as in V=8, iov_CL=0.1 or corr_V_CL=0",
+    )
+    add(
+        "--unit-scale",
+        type=_positive,
+        metavar="FACTOR",
+        help="cp = FACTOR * amount / V, as in 1000 for mg, litres and ng/mL",
     )
     add("--error", choices=["combined", "additive", "proportional", "log"], help="(combined)")
     add("--effect", **_LIST, default=[], metavar="PARAMETER=COLUMN", help="as in CL=WT")

@@ -146,6 +146,13 @@ def emptied(
         if not found[k]:
             _refuse_unknown(records, negative & (codes == k), unsigned(compartment))
     masks = np.array([mask_of(system, positions) for positions in found], np.int64)[codes]
+    releasing = mask_of(system, [k for k, (_, route) in enumerate(system.routes) if route.profile])
+    refuse(
+        records,
+        negative & ((masks & releasing) > 0),
+        "a negative CMT empties the site of absorption, but nl.pk.weibull and nl.pk.savic have no "
+        "compartment there. Leave out the row, and lower the dose's AMT to what was absorbed.",
+    )
     for position, state in enumerate(system.states):
         own = mask_of(system, [k for k, (into, _) in enumerate(system.routes) if into == position])
         names_it = (masks & own) > 0

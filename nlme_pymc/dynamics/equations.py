@@ -3,7 +3,9 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -24,6 +26,21 @@ def scalar(value: Any, what: str) -> Tensor:
     return tensor.astype("float64")
 
 
+class Profile(NamedTuple):
+    """A unit dose flows at ``height * density(time since it arrived / scale, shape)``.
+
+    The flow's bulk is within about ``spread`` of ``scale``, and none is left after ``end``.
+    """
+
+    name: str
+    density: Callable[[Tensor, Tensor], Tensor]
+    scale: Tensor
+    shape: Tensor
+    height: Tensor
+    spread: Tensor
+    end: Tensor
+
+
 @dataclass(frozen=True)
 class Route:
     """How the doses with certain CMT values enter one state."""
@@ -35,6 +52,7 @@ class Route:
     duration: Tensor | None
     rate: Tensor | None
     zero_order: Tensor | None
+    profile: Profile | None = None
 
 
 @dataclass(frozen=True)
@@ -47,8 +65,53 @@ class Routes:
         return Routes(self.routes + other.routes)
 
 
-class Doses:
+class Reading(NamedTuple):
+    """What a symbol of the last dose stands for: its amount or its time, and among which CMT."""
+
+    is_amount: bool
+    compartments: tuple[float | str, ...] | None
+
+
+class LastDose:
+    """The latest dose record, ADDL and steady-state doses included, whatever route it takes.
+
+    Before any dose, and after a reset, it is an amount of 0 at the first record or at that reset.
+    """
+
+    def __init__(self, compartments: tuple[float | str, ...] | None = None) -> None:
+        self._compartments = compartments
+
+    @cached_property
+    def last_time(self) -> Tensor:
+        """When it was given. No lag is added, so ``t - last_time`` is never negative."""
+        return self._symbol("last_time", is_amount=False)
+
+    @cached_property
+    def last_amount(self) -> Tensor:
+        """Its AMT, before any bioavailability."""
+        return self._symbol("last_amount", is_amount=True)
+
+    def _symbol(self, name: str, *, is_amount: bool) -> Tensor:
+        own = ", ".join(c if isinstance(c, str) else f"{c:g}" for c in self._compartments or ())
+        symbol = pt.dscalar(f"doses{f'.only({own})' * bool(own)}.{name}")
+        symbol.tag.reading = Reading(is_amount, self._compartments)
+        return symbol
+
+
+class Doses(LastDose):
     """The subject's dose records, as a structural function receives them."""
+
+    def only(self, cmt: int | str | Sequence[int | str]) -> LastDose:
+        """``last_time`` and ``last_amount`` among the doses with this CMT, or one of these."""
+        wanted = np.ravel(np.array(cmt, dtype=object)).tolist()
+        if not wanted or not all(
+            isinstance(c, str) or (isinstance(c, Real) and c > 0) for c in wanted
+        ):
+            raise ValueError(
+                f"doses.only takes CMT values, as in doses.only(cmt=1), not {cmt!r}. "
+                "An empty CMT, or 0, counts as 1."
+            )
+        return LastDose(tuple(c if isinstance(c, str) else float(c) for c in wanted))
 
     def into(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from nlme_pymc.compiler.pointers import FLOAT, FLOATS, INTEGER
 from nlme_pymc.compiler.precision import double_precision
 from nlme_pymc.compiler.source import Source, Tensor, derivatives, steady_parts
 from nlme_pymc.compiler.tangents import Place
+from nlme_pymc.dynamics.profiles import compile_profile
 from nlme_pymc.dynamics.settling import held_states
 from nlme_pymc.dynamics.solver.subject import Shape
 from nlme_pymc.dynamics.switches import switch_levels
-from nlme_pymc.dynamics.system import System, route_values
+from nlme_pymc.dynamics.system import System, profile_values, route_values
 
 
 @dataclass(frozen=True)
@@ -45,26 +47,31 @@ class StructureGraph:
 
 class CompiledStructure:
     """``functions`` has their addresses. Whatever does not change between two records is taken out
-    of them, and computed once for each segment among the *coefficients*."""
+    of them, and computed once for each segment among the *coefficients*. The solver writes the last
+    of those itself: each flow with its rate of change, and then the last doses."""
 
     @double_precision()
     def __init__(self, graph: StructureGraph) -> None:
         system, self._time, self._n_phi = graph.system, graph.time, len(graph.phi)
         self._states, self._n_exact = system.states, len(system.exact)
         self._settling, self._rates = pt.dscalar(), [pt.dscalar() for _ in system.states]
+        self._flows = {flow: pt.dscalar() for flow in system.flows}
+        written = [*chain.from_iterable(self._flows.items()), *system.last_doses]
         held = held_states(system)
         self.held = [state in held for state in system.states]
         slopes = [self._unless_held(k, s.tag.equation.slope) for k, s in enumerate(system.states)]
         followed = [] if graph.followed is None else [graph.followed]
         integrated = slopes[self._n_exact :]
-        levels = switch_levels(integrated, self._time, self._states)
+        levels = switch_levels(integrated, self._time, [*self._states, *self._flows])
         levels += [self._drift(value, slopes) for value in followed]
 
         coefficients = self._solver_coefficients(system)
+        self.first_profile = len(coefficients) - sum(len(profile_values(x)) for x in self._flows)
         moving = [*slopes, *graph.outputs, *levels, *followed]
-        steady = steady_parts(moving, [self._time, *self._states, *self._rates])
-        self._coefficients = {len(coefficients) + k: pt.dscalar() for k in range(len(steady))}
-        replaced = iter(clone_replace(moving, dict(zip(steady, self._coefficients.values()))))
+        steady = steady_parts(moving, [self._time, *self._states, *self._rates, *written])
+        symbols = [*(pt.dscalar() for _ in steady), *written]
+        self._coefficients = dict(enumerate(symbols, len(coefficients)))
+        replaced = iter(clone_replace(moving, dict(zip(steady, symbols))))
         self._slopes, outputs, levels, followed = (
             [next(replaced) for _ in part] for part in (slopes, graph.outputs, levels, followed)
         )
@@ -72,24 +79,28 @@ class CompiledStructure:
             self._slopes[self._n_exact :],
             [self._drift(x, self._slopes) for x in levels],
         )
-        self.n_coefficients, self.n_switches = len(coefficients) + len(steady), len(levels)
-        self.functions = {
-            "coefficients": self._coefficient_function(graph, coefficients + steady),
-            "channels": self._state_function(outputs),
-        }
-        if integrated:
-            rates = self._rates[self._n_exact :]
-            infused = [slope + rate for slope, rate in zip(integrated, rates)]
-            self.functions["slopes"] = self._state_function(infused)
-        if levels:
-            self.functions["switches"] = self._state_function(levels, drifts + followed)
+        self.n_coefficients, self.n_switches = len(coefficients) + len(symbols), len(levels)
+        self.functions = {"coefficients": self._coefficient_function(graph, coefficients + steady)}
+        self.functions |= self._state_functions(outputs, levels, drifts + followed)
+        self.profiles = [compile_profile(density, self._n_phi) for density in _densities(system)]
 
         read = set(ancestors([*integrated, *outputs, *levels, *drifts]))
         bits = sum(1 << k for k, state in enumerate(system.exact) if state in read)
         needed = bits if bits <= np.iinfo(np.int64).max else -1
         self.shape = Shape(len(graph.phi), self._n_exact, len(integrated), needed)
         settled = [slope for slope, own in zip(slopes, self.held) if not own]
-        self.timed = self._time in ancestors(settled)
+        times = {self._time, *(x for x in system.last_doses if not x.tag.reading.is_amount)}
+        self.timed = not times.isdisjoint(ancestors(settled))
+
+    def _state_functions(
+        self, outputs: list[Tensor], levels: list[Tensor], watched: list[Tensor]
+    ) -> dict[str, int]:
+        functions = {"channels": self._state_function(outputs)}
+        if integrated := list(zip(self._slopes, self._rates))[self._n_exact :]:
+            functions["slopes"] = self._state_function([slope + rate for slope, rate in integrated])
+        if levels:
+            functions["switches"] = self._state_function(levels, watched)
+        return functions
 
     @cached_property
     @double_precision()
@@ -110,7 +121,8 @@ class CompiledStructure:
     def _drift(self, value: Tensor, slopes: Sequence[Tensor]) -> Tensor:
         """The rate of change of ``value``, as time passes and the first states have these slopes."""
         speeds = [1.0, *(slope + rate for slope, rate in zip(slopes, self._rates))]
-        partials = derivatives(value, [self._time, *self._states[: len(slopes)]])
+        speeds += self._flows.values()
+        partials = derivatives(value, [self._time, *self._states[: len(slopes)], *self._flows])
         return sum((part * speeds[k] for k, part in partials.items()), pt.constant(np.float64(0)))
 
     def _solver_coefficients(self, system: System) -> list[Tensor | None]:
@@ -126,7 +138,12 @@ class CompiledStructure:
         ]
         for k, route in system.routes:
             lag, fraction, *rest = route_values(route)
-            coefficients += [lag, self._unless_held(k, fraction), *rest]
+            coefficients += [
+                lag,
+                fraction if route.profile else self._unless_held(k, fraction),
+                *rest,
+            ]
+        coefficients += [value for flow in system.flows for value in profile_values(flow)]
         if self._time in ancestors([value for value in coefficients if value is not None]):
             raise ValueError(
                 "Initial values and dose routes cannot depend on t. Use a regressor column instead."
@@ -181,18 +198,23 @@ class CompiledStructure:
         return source.compile((FLOAT, FLOATS, FLOATS, FLOATS, FLOATS, INTEGER))
 
 
+def _densities(system: System) -> tuple[Any, ...]:
+    return tuple(flow.tag.route.profile.density for flow in system.flows)
+
+
 _COMPILED: dict[Any, CompiledStructure] = {}
 
 
 def compile_structure(graph: StructureGraph) -> CompiledStructure:
     """Compile, or find the code of an equal graph."""
     system, followed = graph.system, [] if graph.followed is None else [graph.followed]
-    inputs = [graph.time, *graph.phi, *graph.parameters, *graph.regressors, *system.states]
+    inputs = [graph.time, *graph.phi, *graph.parameters, *graph.regressors, *system.variables]
     outputs = [*graph.parameters.values(), *graph.outputs, *followed, *system.expressions]
     sizes = (len(graph.phi), len(graph.regressors), len(graph.outputs), len(system.exact))
     stated = tuple(state.tag.equation.steady for state in system.states)
     targets = tuple(k for k, _ in system.routes)
-    key = (graph_key(inputs, outputs), sizes, len(followed), stated, targets)
+    dosing = (targets, _densities(system), *(x.tag.reading.is_amount for x in system.last_doses))
+    key = (graph_key(inputs, outputs), sizes, len(followed), stated, dosing)
     if key not in _COMPILED:
         _COMPILED[key] = CompiledStructure(graph)
     return _COMPILED[key]

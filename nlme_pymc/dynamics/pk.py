@@ -7,6 +7,11 @@ A model is an absorption, an elimination and a number of compartments, in that o
 Boluses, infusions, ADDL and steady state come from the data. Declaring an optional argument as a
 parameter switches it on: ``Tlag``, ``F``, ``duration`` (for RATE=-2) and ``rate`` (for RATE=-1).
 With any absorption but `intravenous`, CMT 1 is absorbed and CMT 2 goes straight to the centre.
+
+``unit_scale`` sets the concentration's unit: ``cp = unit_scale * amount / V``. With doses in mg and
+``V`` in L, ``nl.fixed(1000)`` gives ng/mL, while volumes and clearances stay in L. ``Km``, ``Kss``,
+``R0`` and ``cm`` are in the unit of ``cp``. An elimination sees amounts in that unit times a volume,
+so ``Vmax`` is then in ng/mL * L, or micrograms, per unit of time.
 """
 
 from collections.abc import Callable
@@ -17,6 +22,7 @@ import pytensor.tensor as pt
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.dynamics.equations import Doses, Routes, solve
+from nlme_pymc.dynamics.profiles import released, transit_profile, weibull_profile
 from nlme_pymc.dynamics.switches import unwatched
 
 type Outputs = dict[str, Tensor]
@@ -118,13 +124,46 @@ class transit:
         return {"supply": Supply(flow, doses.into("central", cmt=2))}
 
 
+def savic(
+    t: Tensor, doses: Doses, MTTa: Tensor, Ntr: Tensor,
+    ka: Tensor = None, Tlag: Tensor = 0, F: Tensor = 1,
+) -> Outputs:  # fmt: skip
+    """Savic et al. (2007): ``Ntr`` transit compartments, which need not be a whole number, with the
+    mean transit time ``MTTa``.
+
+    A dose flows at ``F * AMT * ktr * (ktr * s) ** Ntr * exp(-ktr * s) / gamma(Ntr + 1)`` a time ``s``
+    after it, where ``ktr = (Ntr + 1) / MTTa``. So ``Ntr = 3`` is ``transit(4)``. Doses that overlap
+    add up. With ``ka`` the chain ends in a depot; without it, in the central compartment.
+    """
+    oral = doses.into("depot", cmt=1, lag=Tlag, bioavailability=F)
+    flow = released(oral, transit_profile(MTTa, Ntr))
+    flow = flow if ka is None else _drain(t, "depot", ka, Supply(flow))
+    return {"supply": Supply(flow, doses.into("central", cmt=2))}
+
+
+def weibull(
+    doses: Doses, Td: Tensor, sigmoidicity: Tensor, Tlag: Tensor = 0, F: Tensor = 1
+) -> Outputs:
+    """A time ``s`` after a dose, the share ``1 - exp(-(s / Td) ** sigmoidicity)`` is absorbed.
+
+    Each dose has its own clock, so doses that overlap add up.
+    """
+    oral = doses.into("depot", cmt=1, lag=Tlag, bioavailability=F)
+    flow = released(oral, weibull_profile(Td, sigmoidicity))
+    return {"supply": Supply(flow, doses.into("central", cmt=2))}
+
+
 def linear(CL: Tensor) -> Outputs:
     """Elimination at ``CL * cp``."""
     return {"elimination": lambda central, V: (CL * central / V, {"cp": central / V})}
 
 
 def michaelis_menten(Vmax: Tensor, Km: Tensor, CL: Tensor = 0) -> Outputs:
-    """Elimination at ``Vmax * cp / (Km + cp) + CL * cp``."""
+    """Elimination at ``Vmax * cp / (Km + cp) + CL * cp``.
+
+    ``Vmax`` is in the unit of ``cp`` times a volume, per unit of time. That is the doses' unit per
+    unit of time, unless there is a ``unit_scale``.
+    """
 
     def elimination(central: Tensor, V: Tensor) -> tuple[Tensor, Outputs]:
         cp = central / V
@@ -195,37 +234,48 @@ def _exchange(t: Tensor, name: str, cp: Tensor, Q: Tensor, V: Tensor) -> Tensor:
 
 
 def _compartments(
-    t: Tensor, supply: Supply, elimination: Elimination, V: Tensor, **others: tuple[Tensor, Tensor]
-) -> Outputs:
+    t: Tensor, supply: Supply, elimination: Elimination, V: Tensor, unit_scale: Tensor,
+    **others: tuple[Tensor, Tensor],
+) -> Outputs:  # fmt: skip
+    """The states are in the doses' unit. Other parts see amounts in that of ``cp`` times ``V``."""
     results: Outputs = {}
+    # Without a scale, the printed equations have no factors of 1.
+    is_scaled = not (isinstance(unit_scale, int) and unit_scale == 1)
+
+    def unscaled(value: Tensor) -> Tensor:
+        return value / unit_scale if is_scaled else value
 
     def rhs(t: Tensor, central: Tensor) -> Outputs:
-        flow, outputs = elimination(central, V)
+        flow, outputs = elimination(unit_scale * central if is_scaled else central, V)
         results.update(outputs, eliminated=Supply(flow))
-        slope = supply.flow - flow
+        slope = supply.flow - unscaled(flow)
         for name, (Q, volume) in others.items():
-            slope = slope - _exchange(t, name, outputs["cp"], Q, volume)
+            slope = slope - _exchange(t, name, unscaled(outputs["cp"]), Q, volume)
         return {"central": slope}
 
     solve(rhs, t, supply.routes)
     return results
 
 
-def one_compartment(t: Tensor, supply: Supply, elimination: Elimination, V: Tensor) -> Outputs:
-    return _compartments(t, supply, elimination, V)
+def one_compartment(
+    t: Tensor, supply: Supply, elimination: Elimination, V: Tensor, unit_scale: Tensor = 1
+) -> Outputs:
+    return _compartments(t, supply, elimination, V, unit_scale)
 
 
 def two_compartments(
-    t: Tensor, supply: Supply, elimination: Elimination, V1: Tensor, Q: Tensor, V2: Tensor
-) -> Outputs:
-    return _compartments(t, supply, elimination, V1, peripheral=(Q, V2))
+    t: Tensor, supply: Supply, elimination: Elimination, V1: Tensor, Q: Tensor, V2: Tensor,
+    unit_scale: Tensor = 1,
+) -> Outputs:  # fmt: skip
+    return _compartments(t, supply, elimination, V1, unit_scale, peripheral=(Q, V2))
 
 
 def three_compartments(
     t: Tensor, supply: Supply, elimination: Elimination,
-    V1: Tensor, Q2: Tensor, V2: Tensor, Q3: Tensor, V3: Tensor,
+    V1: Tensor, Q2: Tensor, V2: Tensor, Q3: Tensor, V3: Tensor, unit_scale: Tensor = 1,
 ) -> Outputs:  # fmt: skip
-    return _compartments(t, supply, elimination, V1, peripheral2=(Q2, V2), peripheral3=(Q3, V3))
+    others = {"peripheral2": (Q2, V2), "peripheral3": (Q3, V3)}
+    return _compartments(t, supply, elimination, V1, unit_scale, **others)
 
 
 def metabolite(t: Tensor, eliminated: Supply, CLm: Tensor, Vm: Tensor, Fm: Tensor = 1) -> Outputs:
@@ -245,53 +295,56 @@ def _concentration(
 
 def iv_1cpt(
     t: Tensor, doses: Doses, V: Tensor, CL: Tensor,
-    duration: Tensor = None, rate: Tensor = None,
+    duration: Tensor = None, rate: Tensor = None, unit_scale: Tensor = 1,
 ) -> Outputs:  # fmt: skip
     """One compartment, dosed directly."""
     absorption = intravenous(doses, duration=duration, rate=rate)
-    return _concentration(one_compartment, t, absorption, CL, V)
+    return _concentration(one_compartment, t, absorption, CL, V, unit_scale)
 
 
 def iv_2cpt(
     t: Tensor, doses: Doses, V1: Tensor, CL: Tensor, Q: Tensor, V2: Tensor,
-    duration: Tensor = None, rate: Tensor = None,
+    duration: Tensor = None, rate: Tensor = None, unit_scale: Tensor = 1,
 ) -> Outputs:  # fmt: skip
     """Two compartments, dosed directly."""
     absorption = intravenous(doses, duration=duration, rate=rate)
-    return _concentration(two_compartments, t, absorption, CL, V1, Q, V2)
+    return _concentration(two_compartments, t, absorption, CL, V1, Q, V2, unit_scale)
 
 
 def iv_3cpt(
     t: Tensor, doses: Doses, V1: Tensor, CL: Tensor, Q2: Tensor, V2: Tensor, Q3: Tensor, V3: Tensor,
-    duration: Tensor = None, rate: Tensor = None,
+    duration: Tensor = None, rate: Tensor = None, unit_scale: Tensor = 1,
 ) -> Outputs:  # fmt: skip
     """Three compartments, dosed directly."""
     absorption = intravenous(doses, duration=duration, rate=rate)
-    return _concentration(three_compartments, t, absorption, CL, V1, Q2, V2, Q3, V3)
+    return _concentration(three_compartments, t, absorption, CL, V1, Q2, V2, Q3, V3, unit_scale)
 
 
 def oral_1cpt(
     t: Tensor, doses: Doses, V: Tensor, CL: Tensor,
     ka: Tensor, Tlag: Tensor = 0, F: Tensor = 1, duration: Tensor = None, rate: Tensor = None,
+    unit_scale: Tensor = 1,
 ) -> Outputs:  # fmt: skip
     """One compartment, with first-order absorption."""
     absorption = first_order(t, doses, ka, Tlag, F, duration, rate)
-    return _concentration(one_compartment, t, absorption, CL, V)
+    return _concentration(one_compartment, t, absorption, CL, V, unit_scale)
 
 
 def oral_2cpt(
     t: Tensor, doses: Doses, V1: Tensor, CL: Tensor, Q: Tensor, V2: Tensor,
     ka: Tensor, Tlag: Tensor = 0, F: Tensor = 1, duration: Tensor = None, rate: Tensor = None,
+    unit_scale: Tensor = 1,
 ) -> Outputs:  # fmt: skip
     """Two compartments, with first-order absorption."""
     absorption = first_order(t, doses, ka, Tlag, F, duration, rate)
-    return _concentration(two_compartments, t, absorption, CL, V1, Q, V2)
+    return _concentration(two_compartments, t, absorption, CL, V1, Q, V2, unit_scale)
 
 
 def oral_3cpt(
     t: Tensor, doses: Doses, V1: Tensor, CL: Tensor, Q2: Tensor, V2: Tensor, Q3: Tensor, V3: Tensor,
     ka: Tensor, Tlag: Tensor = 0, F: Tensor = 1, duration: Tensor = None, rate: Tensor = None,
+    unit_scale: Tensor = 1,
 ) -> Outputs:  # fmt: skip
     """Three compartments, with first-order absorption."""
     absorption = first_order(t, doses, ka, Tlag, F, duration, rate)
-    return _concentration(three_compartments, t, absorption, CL, V1, Q2, V2, Q3, V3)
+    return _concentration(three_compartments, t, absorption, CL, V1, Q2, V2, Q3, V3, unit_scale)

@@ -5,10 +5,11 @@ from pytensor.graph.traversal import ancestors
 
 from nlme_pymc.compiler.deferred import Deferred
 from nlme_pymc.compiler.pointers import address, filled_record
-from nlme_pymc.dynamics.generation import StructureGraph, compile_structure
+from nlme_pymc.dynamics.generation import CompiledStructure, StructureGraph, compile_structure
 from nlme_pymc.dynamics.settling import refuse_ambiguous_states
 from nlme_pymc.dynamics.solver import layout
 from nlme_pymc.dynamics.solver.layout import DOSE, OBSERVE, PASS, RESET, SETTLE
+from nlme_pymc.dynamics.solver.releases import SERIES_LENGTH, compile_releases
 from nlme_pymc.dynamics.solver.subject import compile_solver, compile_stiff_step, compile_walk
 
 
@@ -81,6 +82,8 @@ class SolverPlan:
             "targets": np.array([target for target, _ in system.routes], dtype=int),
             "held": np.array(compiled.held, dtype=int),
             "slot_parameters": slot_parameters,
+            "profiles": np.array(compiled.profiles, dtype=int),
+            "is_amount": np.array([x.tag.reading.is_amount for x in system.last_doses], dtype=int),
         }
         parts = compile_solver(
             compiled.shape,
@@ -88,6 +91,7 @@ class SolverPlan:
             steady=bool(steady.any()),
             trains=bool(events["repeats"].any()),
         )
+        parts |= compile_releases() if system.flows else {}
         plan = self._plan = filled_record(
             layout.PLAN,
             **{name: address(table) for name, table in self._tables.items()},
@@ -100,11 +104,21 @@ class SolverPlan:
             n_clocks=sum(state.tag.equation.is_clock for state in system.integrated),
             n_switches=compiled.n_switches,
             most_pending=len(system.routes) * (doses + steady * (layout.MAX_OVERLAP + 3)).max(),
+            n_last=len(system.last_doses),
+            n_profiles=len(system.flows),
+            first_profile=compiled.first_profile,
+            most_releases=len(system.flows) * (doses + steady * SERIES_LENGTH).max(),
             most_observations=observations.max(),
             follows_peak=graph.followed is not None,
             timed=compiled.timed,
             tolerance=tolerance,
         )
+        self._defer_stiff_step(compiled)
+        self.walk, self.address = compile_walk(), address(plan)
+        self.work_size = layout.work_size(plan)
+
+    def _defer_stiff_step(self, compiled: CompiledStructure) -> None:
+        plan = self._plan
 
         def prepare_for_stiffness() -> None:
             plan["linearization"] = compiled.linearization
@@ -112,5 +126,3 @@ class SolverPlan:
 
         self._deferred = Deferred(prepare_for_stiffness)
         plan["compile_stiff_step"] = self._deferred.address
-        self.walk, self.address = compile_walk(), address(plan)
-        self.work_size = layout.work_size(plan)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nlme_pymc.data.cells import label, listing, refuse
-from nlme_pymc.dynamics.equations import Route
+from nlme_pymc.dynamics.equations import Reading, Route
 from nlme_pymc.dynamics.solver.layout import MODELLED_DURATION, MODELLED_RATE
 from nlme_pymc.dynamics.system import System
 
@@ -24,7 +24,7 @@ def routes_of(system: System, compartment: Any, dosed: Sequence[Any]) -> list[in
     routes = all_routes(system)
     if isinstance(compartment, str):
         found = [k for k, route in enumerate(routes) if route.state == compartment]
-        states = [system.states[position].name for position, _ in system.routes]
+        states = [system.states[k].name for k, route in system.routes if not route.profile]
         return found or [k for k, state in enumerate(states) if state == compartment]
     return [
         k
@@ -35,6 +35,40 @@ def routes_of(system: System, compartment: Any, dosed: Sequence[Any]) -> list[in
 
 def mask_of(system: System, positions: Sequence[int]) -> int:
     return sum(1 << k for k in positions if k < len(system.routes))
+
+
+def _readers(system: System, compartment: Any, taken: list[Route]) -> dict[int, Reading]:
+    """The symbols of the last dose that a CMT sets, by their bits. A state's name stands for the
+    numbers of its routes too."""
+    names = {compartment}
+    if isinstance(compartment, str):
+        names.update(number for route in taken for number in route.compartments or ())
+    readings = enumerate((x.tag.reading for x in system.last_doses), len(system.routes))
+    return {k: r for k, r in readings if r.compartments is None or names & set(r.compartments)}
+
+
+def _refuse_unless_read(
+    system: System, records: pd.DataFrame, rows: np.ndarray, cmt: Any, readers: list[Reading]
+) -> None:
+    """A dose needs no route if the equations make their own input from it. A mere time since any
+    dose, beside routes, does not show that they do."""
+    routes = all_routes(system)
+    if not any(reader.is_amount or reader.compartments or not routes for reader in readers):
+        if routes:
+            _refuse_unrouted(records, rows, routes, cmt)
+        named = {label(c) for x in system.last_doses for c in x.tag.reading.compartments}
+        refuse(
+            records,
+            rows,
+            f"nothing takes a dose with CMT={label(cmt)}; the model reads only those with CMT "
+            f"{listing(sorted(named))}. Correct CMT, or add this one in doses.only or doses.into.",
+        )
+    refuse(
+        records,
+        rows & (records.amt.to_numpy() == 0),
+        "a constant infusion has no amount for doses.last_amount, and no route takes it. Send it "
+        f"into a state, with doses.into(..., cmt={label(cmt)}).",
+    )
 
 
 def _refuse_unrouted(
@@ -77,6 +111,13 @@ def _honoured_rates(records: pd.DataFrame, rows: np.ndarray, routes: list[Route]
             "where DUR holds, or pass dur=False when reading the data if the model's holds on all.",
         )
     rate = np.where(given, 0.0, rate)
+    if any(route.profile for route in routes):
+        refuse(
+            records,
+            rows & ((rate != 0) | (records.dur.to_numpy() > 0)),
+            "this dose is an infusion, but nl.pk.weibull and nl.pk.savic set the rate themselves. "
+            "Give it CMT 2 if it goes straight to the centre, or else clear its RATE and DUR.",
+        )
     for route in routes:
         for code, option in ((MODELLED_RATE, "rate"), (MODELLED_DURATION, "duration")):
             overridden = (route.zero_order is not None) & (records.amt.to_numpy() > 0)
@@ -93,8 +134,9 @@ def _honoured_rates(records: pd.DataFrame, rows: np.ndarray, routes: list[Route]
 def route_doses(
     system: System, records: pd.DataFrame, is_dose: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each record, a bit for each route that its dose takes; and its rate."""
-    routes, count = all_routes(system), len(system.routes)
+    """For each record, a bit for each route that its dose takes, and then for each symbol of the
+    last dose that it sets; and its rate."""
+    routes, count = all_routes(system), len(system.routes) + len(system.last_doses)
     if count > MAX_ROUTES:
         raise ValueError(f"A model can have at most {MAX_ROUTES} routes; this has {count}.")
     masks, rates = np.zeros(len(records), np.int64), records.rate.to_numpy().copy()
@@ -112,11 +154,13 @@ def route_doses(
         rows = is_dose & (records.cmt == compartment).to_numpy()
         found = routes_of(system, compartment, dosed)
         taken = [routes[k] for k in found]
+        readers = _readers(system, compartment, taken)
         if not found:
-            _refuse_unrouted(records, rows, routes, compartment)
+            _refuse_unless_read(system, records, rows, compartment, list(readers.values()))
         if isinstance(compartment, str) and len({route.compartments for route in taken}) > 1:
             numbers = listing(label(c) for route in taken for c in route.compartments or ())
             problem = f"the routes for CMT {numbers} all go into {compartment!r}"
             refuse(records, rows, f"{problem}. Write the number of this dose's route in CMT.")
-        masks[rows], rates[rows] = mask_of(system, found), _honoured_rates(records, rows, taken)
+        masks[rows] = mask_of(system, found) + sum(1 << bit for bit in readers)
+        rates[rows] = _honoured_rates(records, rows, taken)
     return masks, rates

@@ -87,7 +87,7 @@ def _happenings(
     masks, rates = route_doses(system, records, is_dose)
     before, after = emptied(system, records, is_dose, epoch)
     # A placebo at steady state still clears what came before.
-    given = ((masks > 0) | (steady == 1) & (interval > 0)) & bool(system.routes)
+    given = ((masks > 0) | (steady == 1) & (interval > 0)) & system.takes_doses
     observed, changes = records.observed.to_numpy(), np.diff(segment, prepend=-1) != 0
     extra, extra_time = _additional_doses(records, masks > 0, epoch)
     # What a record does, in the order in which it does it.
@@ -145,6 +145,6 @@ def schedule(
     last_observation = np.zeros(data.n_subjects, int)
     last_observation[subject[row[kind == OBSERVE]]] = np.flatnonzero(kind == OBSERVE)
     matters = np.arange(len(row)) <= last_observation[subject[row]]
-    if not system.integrated:
+    if not (system.integrated or system.flows):
         matters &= _fold_trains(events)
     return events[matters], np.searchsorted(subject[row[matters]], np.arange(data.n_subjects + 1))

@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.dynamics.equations import Equation, Route, equation_of
+from nlme_pymc.dynamics.solver.layout import NO_STATE
 
 # Coefficients by state, with the constant part under None.
 type Affine = dict[Tensor | None, Tensor]
@@ -19,11 +20,17 @@ type Affine = dict[Tensor | None, Tensor]
 
 @dataclass(frozen=True)
 class System:
-    """States in the solver's order: the linear ones by direction of flow, then the integrated."""
+    """States in the solver's order: the linear ones by direction of flow, then the integrated.
+
+    ``flows`` are the symbols of the routes that have a profile, and ``last_doses`` those of the
+    last dose's time or amount.
+    """
 
     exact: dict[Tensor, Affine]
     integrated: list[Tensor]
     unobserved_routes: list[Route]
+    flows: list[Tensor]
+    last_doses: list[Tensor]
 
     @property
     def states(self) -> list[Tensor]:
@@ -31,12 +38,23 @@ class System:
 
     @property
     def routes(self) -> list[tuple[int, Route]]:
-        """Each route, after the position of its state."""
-        return [(k, route) for k, state in enumerate(self.states) for route in _of(state).routes]
+        """Each route, after the position of its state. Those with a profile come last."""
+        direct = [(k, route) for k, state in enumerate(self.states) for route in _of(state).routes]
+        return direct + [(NO_STATE, flow.tag.route) for flow in self.flows]
+
+    @property
+    def takes_doses(self) -> bool:
+        return bool(self.routes or self.last_doses)
+
+    @property
+    def variables(self) -> list[Tensor]:
+        """The symbols whose values the solver provides."""
+        return [*self.states, *self.flows, *self.last_doses]
 
     @property
     def expressions(self) -> list[Tensor]:
-        return [part for state in self.states for part in _parts(state)]
+        parts = [part for state in self.states for part in _parts(state)]
+        return parts + [part for flow in self.flows for part in _flow_parts(flow)]
 
 
 def _of(state: Tensor) -> Equation:
@@ -49,6 +67,20 @@ def route_values(route: Route) -> list[Tensor]:
     """A route's numbers in the solver's order, with 0 for those that it does not model."""
     values = (route.lag, route.bioavailability, route.duration, route.rate, route.zero_order)
     return [pt.constant(np.float64(0)) if value is None else value for value in values]
+
+
+def profile_values(flow: Tensor) -> list[Tensor]:
+    """A profile's numbers in the solver's order."""
+    profile = flow.tag.route.profile
+    return [profile.height, profile.scale, profile.shape, profile.spread, profile.end]
+
+
+def _flow_parts(flow: Tensor) -> list[Tensor]:
+    return [*route_values(flow.tag.route), *profile_values(flow)]
+
+
+def _tagged(graphs: Iterable[Tensor], *tags: str) -> list[Tensor]:
+    return [x for x in ancestors(graphs) if any(hasattr(x.tag, tag) for tag in tags)]
 
 
 def _parts(state: Tensor) -> list[Tensor]:
@@ -85,7 +117,7 @@ def _affine(slope: Tensor, time: Tensor) -> Affine | None:
     """``slope`` as constant coefficients times states plus a constant, if it is written so."""
     one = pt.constant(np.float64(1))
     forms: dict[Tensor, Affine | None] = {state: {state: one} for state in states_in([slope])}
-    forms[time] = None
+    forms |= dict.fromkeys([time, *_tagged([slope], "route", "reading")])
     for node in toposort([slope]):
         if any(variable in forms for variable in node.inputs):
             form = _affine_node(node, [forms.get(v, {None: v}) for v in node.inputs])
@@ -111,6 +143,17 @@ def _flow_order(linear: dict[Tensor, Affine]) -> list[Tensor]:
     return [states[k] for k in order]
 
 
+def _require_fixed(parts: list[Tensor], subject: str) -> None:
+    if read := _tagged(parts, "reading"):
+        raise ValueError(
+            f"{subject} cannot depend on {read[0].name}, which only a right-hand side or an output "
+            "can read. Put the dose's amount or time in a column of the data, and use that as a "
+            "regressor."
+        )
+    if _tagged(parts, "equation", "route"):
+        raise ValueError(f"{subject} may depend on parameters and regressors, but not on states.")
+
+
 def gather(outputs: Sequence[Tensor], time: Tensor, integrating: Sequence[Tensor] = ()) -> System:
     """The states that ``outputs`` depend on, directly or through other states.
 
@@ -122,13 +165,12 @@ def gather(outputs: Sequence[Tensor], time: Tensor, integrating: Sequence[Tensor
             raise ValueError(
                 "nl.solve needs the structural function's own t. For a delay, use lag= on the doses."
             )
-        fixed_parts = _parts(state)[1:]
-        if states_in(fixed_parts):
-            raise ValueError(
-                f"The initial value of {state.name}, and its routes, may depend on parameters "
-                "and regressors, but not on states."
-            )
+        _require_fixed(_parts(state)[1:], f"The initial value of {state.name}, and its routes,")
         found += [other for other in states_in([_of(state).slope]) if other not in found]
+    moving = [*outputs, *(_of(state).slope for state in found)]
+    flows = _tagged(moving, "route")
+    for flow in flows:
+        _require_fixed(_flow_parts(flow), f"A {flow.tag.route.profile.name} absorption")
     candidates = [s for s in found if not _of(s).is_clock and s not in integrating]
     forms = {state: _affine(_of(state).slope, time) for state in candidates}
     linear = {state: form for state, form in forms.items() if form is not None}
@@ -140,4 +182,6 @@ def gather(outputs: Sequence[Tensor], time: Tensor, integrating: Sequence[Tensor
         {state: linear[state] for state in _flow_order(linear)},
         integrated,
         [route for state in unobserved for route in _of(state).routes],
+        flows,
+        _tagged(moving, "reading"),
     )

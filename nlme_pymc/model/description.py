@@ -55,6 +55,8 @@ def _route(route: Route) -> str:
         for name, default in defaults.items()
         if (value := getattr(route, name)) is not None and formula(value) != default
     )
+    if own := route.profile:
+        options += f", out as {own.name}_flow({formula(own.scale)}, {formula(own.shape)})"
     rows = " or ".join(f"{cmt:g}" for cmt in route.compartments or ())
     return f"doses{f' with CMT {rows}' * bool(rows)} -> {route.state}{options}"
 

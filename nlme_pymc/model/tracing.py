@@ -149,7 +149,7 @@ def _graph(
 ) -> StructureGraph:
     system = gather(list(channels.values()), symbols["t"])
     graphs = [*channels.values(), *system.expressions]
-    if foreign := set(explicit_graph_inputs(graphs)) - {*symbols.values(), *system.states}:
+    if foreign := set(explicit_graph_inputs(graphs)) - {*symbols.values(), *system.variables}:
         raise ValueError(
             f"{name_of(structure)} uses {foreign.pop()}, which is not one of its arguments. "
             "Pass it as a parameter or a regressor."

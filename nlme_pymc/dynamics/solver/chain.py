@@ -2,22 +2,26 @@
 
 Over one segment the parameters are constant. A first pass through its events differentiates in
 them. A second, which reuses the coefficients and their eigenvectors, differentiates in what the
-segment was handed: the states, and the queue's duals. It is repeated if those outnumber the
-parameters. The chain rule joins these to the derivatives that the segment before left.
+segment was handed: the states, and the duals of the queue and the releases. It is repeated if those
+outnumber the parameters. The chain rule joins these to the derivatives that the segment before left.
 """
 
 from nlme_pymc.compiler.native import helper, inlined
 from nlme_pymc.compiler.pointers import Pointer, Record, at, call, integers, pointers, select
 from nlme_pymc.compiler.simd import combine_derivatives
 from nlme_pymc.dynamics.solver.duals import add_derivatives, copy
+from nlme_pymc.dynamics.solver.last_dose import last_doses
 from nlme_pymc.dynamics.solver.layout import (
     OBSERVE,
+    RELEASE_DUALS,
     RESET,
     SEGMENTS,
     SETTLE,
     STATUS_SIZE,
     Solver,
     event_at,
+    release,
+    release_size,
     resume,
 )
 from nlme_pymc.dynamics.solver.queue import entry_size, pending
@@ -39,7 +43,8 @@ def segment_row(solver: Solver, event: Record) -> Pointer:
 
 @inlined
 def _n_carried(solver: Solver) -> int:
-    return int(solver.n_exact + solver.n_integrated + 2 * solver.status.n_pending)
+    dosing = 2 * solver.status.n_pending + RELEASE_DUALS * solver.status.n_releases
+    return int(solver.n_exact + solver.n_integrated + dosing)
 
 
 @inlined
@@ -56,7 +61,10 @@ def _carried(solver: Solver, index: int) -> Pointer:
     beyond = index - solver.n_exact - solver.n_integrated
     if beyond < 0:
         return at(solver.states, index * solver.width)
-    return at(pending(solver, beyond // 2), beyond % 2 * solver.width)
+    if beyond < 2 * solver.status.n_pending:
+        return at(pending(solver, beyond // 2), beyond % 2 * solver.width)
+    beyond -= 2 * solver.status.n_pending
+    return at(release(solver, beyond // RELEASE_DUALS), beyond % RELEASE_DUALS * solver.width)
 
 
 @inlined
@@ -74,6 +82,11 @@ def _checkpoint(solver: Solver, saving: bool) -> None:
     _exchange(solver.states, at(kept, STATUS_SIZE), count, width, saving)
     queue, kept = entry_size(solver), at(kept, STATUS_SIZE + count * width)
     _exchange(solver.queue, kept, solver.status.n_pending, queue, saving)
+    if solver.plan.n_last + solver.plan.n_profiles:
+        kept = at(kept, solver.status.n_pending * queue)
+        _exchange(last_doses(solver), kept, solver.plan.n_last, width, saving)
+        kept = at(kept, solver.plan.n_last * width)
+        _exchange(solver.releases, kept, solver.status.n_releases, release_size(solver), saving)
 
 
 @helper
@@ -164,6 +177,7 @@ def chain(work: Pointer, first: int, last: int, table: Pointer) -> float:
     solver = resume(work)
     plan, size = solver.plan, 1 + solver.plan.n_parameters + solver.plan.n_slots
     most_carried = solver.n_exact + solver.n_integrated + 2 * plan.most_pending
+    most_carried += RELEASE_DUALS * plan.most_releases
     earlier, later = solver.jacobians, at(solver.jacobians, most_carried * size)
     while first < last and not solver.status.failure:
         end, cells = first, 0

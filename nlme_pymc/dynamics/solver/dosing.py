@@ -6,6 +6,7 @@ from nlme_pymc.compiler.native import inlined
 from nlme_pymc.compiler.pointers import Pointer, Record, at, call, integers
 from nlme_pymc.dynamics.solver.clock import clock, set_clock
 from nlme_pymc.dynamics.solver.duals import add_product, add_scaled, clear, copy, divide, scale
+from nlme_pymc.dynamics.solver.last_dose import remember_dose
 from nlme_pymc.dynamics.solver.layout import (
     BAD_DOSE,
     DURATION,
@@ -13,6 +14,7 @@ from nlme_pymc.dynamics.solver.layout import (
     LAG,
     MODELLED_DURATION,
     MODELLED_RATE,
+    NO_STATE,
     RATE,
     ROUTE_SIZE,
     ZERO_ORDER,
@@ -40,6 +42,7 @@ def route_values(solver: Solver, route: int) -> Pointer:
 @inlined
 def give(solver: Solver, index: int, time: float) -> None:
     """Queue the arrival of the dose of event ``index`` along each of its routes."""
+    remember_dose(solver, event_at(solver, index), time)
     for route in range(solver.plan.n_routes):
         if event_at(solver, index).routes >> route & 1:
             lag = at(route_values(solver, route), LAG * solver.width)
@@ -95,12 +98,15 @@ def _happen(solver: Solver, entry: Pointer) -> None:
             add_scaled(entry, 1.0, duration, 1, width)
             set_running(solver, entry)
             refresh_inputs(solver)
+        elif integers(solver.plan.targets)[route] == NO_STATE:
+            call(solver.plan.begin_release, (solver.work, entry, amount))
+            dequeue(solver, entry)
         else:
             _add_bolus(solver, integers(solver.plan.targets)[route], amount)
             dequeue(solver, entry)
     if solver.n_integrated > 0:
         # A long step could pass over the pulse that this event sends down the linear states.
-        status.disturbed = n > 0
+        status.disturbed = n + solver.plan.n_profiles + solver.plan.n_last > 0
         for i in range(n):
             status.step = min(status.step, 1.0 / abs(solver.coefficients[(i * n + i) * width]))
 
@@ -136,6 +142,6 @@ def restart(solver: Solver) -> None:
     initial = at(solver.coefficients, (n * n + n) * width)
     copy(solver.states, initial, n + solver.n_integrated, width)
     clear(clock(solver), 1, width)
-    status.n_pending = status.first_pending
+    status.n_pending, status.n_releases = status.first_pending, status.first_release
     status.step, status.longest_step, status.stiff = math.inf, 0.0, False
-    status.disturbed = True
+    status.disturbed, status.least_size = True, 1e-280

@@ -24,6 +24,8 @@ _STABILITY_EDGE, _WORTH_SWITCHING = 2.0, 30.0
 _SHORT_STEP = 0.5
 # Steps start short and grow slowly, or one could span whole periods of a level unnoticed.
 _FIRST_SHARE, _GROWTH = 1e-4, 2.0
+# An input that the equations make from the last dose could be over long before the next record.
+_FIRST_SHARE_AFTER_DOSE = 1e-8
 # The error estimate gives a step's start a seventieth of its true weight, so it would miss what a
 # dose or a switch sets off there.
 _FIRST_STEP_CAUTION = 70.0
@@ -95,6 +97,28 @@ def _try_step(solver: Solver, time: float, step: float, end: float) -> float:
 
 
 @inlined
+def _set_out(solver: Solver, horizon: float, clock: float) -> float:
+    """The time to start from. A power of the time since a dose may be infinite at the dose itself,
+    so that instant is left out."""
+    status = solver.status
+    if status.longest_step > 0.0:
+        return float(status.time)
+    if solver.plan.n_last:
+        status.longest_step = _FIRST_SHARE_AFTER_DOSE * horizon
+        return float(status.time + min(_INSTANT * clock, horizon))
+    status.longest_step = _FIRST_SHARE * horizon
+    return float(status.time)
+
+
+@inlined
+def _longest_step(solver: Solver, time: float, end: float, wanted: float, clock: float) -> float:
+    step = end - time if 1.1 * wanted >= end - time else wanted
+    if solver.plan.n_profiles:
+        return min(step, max(call(solver.plan.release_step, (solver.work, time)), _INSTANT * clock))
+    return step
+
+
+@inlined
 def integrate(solver: Solver, end: float, watches: bool) -> None:
     """Move the integrated states from the solver's time to ``end``.
 
@@ -104,11 +128,9 @@ def integrate(solver: Solver, end: float, watches: bool) -> None:
     if solver.plan.follows_peak and solver.n_integrated == 1 and not status.following:
         # The only state is an exposure's area, and its window has not begun.
         return
-    horizon, earlier = end - status.time, 0.0
-    time, clock = status.time, max(abs(status.time), abs(end))
+    horizon, clock = end - status.time, max(abs(status.time), abs(end))
+    time, earlier = _set_out(solver, horizon, clock), 0.0
     precision, limit, known, hops = _SWITCH_PRECISION * clock, math.inf, False, 0
-    if status.longest_step == 0.0:
-        status.longest_step = _FIRST_SHARE * horizon
     for _ in range(MAX_STEPS):
         if not known and (time < end or watches):
             fill_exact(solver, time, solver.states, solver.needed)
@@ -119,7 +141,7 @@ def integrate(solver: Solver, end: float, watches: bool) -> None:
         if time >= end:
             return
         wanted = max(status.step, _INSTANT * clock)
-        step = end - time if 1.1 * wanted >= end - time else wanted
+        step = _longest_step(solver, time, end, wanted, clock)
         if watches:
             switch, gap = watching.nearest_switch(solver, horizon)
             if gap <= precision:

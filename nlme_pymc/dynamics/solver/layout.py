@@ -11,6 +11,8 @@ from nlme_pymc.compiler.workspace import Workspace
 
 OBSERVE, DOSE, RESET, PASS, EMPTY, SETTLE = range(6)
 MODELLED_RATE, MODELLED_DURATION = -1.0, -2.0
+# The target of a route with a profile, whose flow the equations read.
+NO_STATE = -1
 
 # A segment is one set of covariate values. `span` holds on the way to an event, `own` at it, and a
 # dose has the lag of `declared`.
@@ -23,16 +25,17 @@ EVENT_BYTES = EVENT.itemsize
 # The duals that each route adds to the coefficients.
 LAG, FRACTION, DURATION, RATE, ZERO_ORDER, ROUTE_SIZE = range(6)
 
-_TABLES = ("events", "starts", "targets", "held", "slot_parameters")
+_TABLES = ("events", "starts", "targets", "held", "slot_parameters", "profiles", "is_amount")
 _SIZES = (
     *("n_parameters", "n_routes", "n_coefficients", "n_regressors", "n_slots", "n_channels"),
     *("n_clocks", "n_switches", "most_pending", "most_observations"),
+    *("n_last", "n_profiles", "first_profile", "most_releases"),
 )
 _SHAPE = ("n_exact", "n_integrated", "needed")
 _MODEL_FUNCTIONS = ("coefficients", "channels", "slopes", "switches", "linearization")
 _SOLVER_FUNCTIONS = (
     *("run", "affine", "dense_flow", "integrate", "stiff_step", "compile_stiff_step"),
-    *("steady_state", "dose_train", "chain"),
+    *("steady_state", "dose_train", "chain", "begin_release", "add_up_releases", "release_step"),
 )
 # `timed` says that a state which goes to steady state has an equation that reads the time.
 PLAN = np.dtype(
@@ -41,6 +44,7 @@ PLAN = np.dtype(
 )
 
 # `repeating` says that a segment is being run again, with the coefficients that are in place.
+# `least_size` stands in for the doses that no state holds, where errors are set against the states.
 _TASK = ("plan", "width", "repeating", "failure")
 _LINEAR = ("dense", "forced", "rungs", "rungs_forced")
 STATUS = np.dtype(
@@ -50,16 +54,20 @@ STATUS = np.dtype(
     ]
     + [(name, "f8") for name in ("time", "step", "longest_step", "fastest_rate", "rung_time")]
     + [("following", "i8"), ("peak", "f8"), ("peak_time", "f8"), ("peak_margin", "f8")]
+    + [("first_release", "i8"), ("n_releases", "i8")]
+    + [("settling_interval", "f8"), ("least_size", "f8")]
 )
 STATUS_SIZE = STATUS.itemsize // 8
 
 BAD_DOSE, NOT_INTEGRABLE, NO_STEADY_STATE, NOT_ADDITIVE, TOO_MANY_DOSES, CHATTER = range(1, 7)
 FAILURES = {
-    BAD_DOSE: "a lag, bioavailability, duration or rate is negative or not finite",
+    BAD_DOSE: "a lag, bioavailability, duration or rate is negative or not finite, or an "
+    "absorption's time or shape is",
     NOT_INTEGRABLE: "the equations blow up, or give NaN, or need too many steps",
     NO_STEADY_STATE: "a row asks for steady state (SS), but a state grows without bound",
     NOT_ADDITIVE: "SS=2 adds steady states, but these equations are not linear; use ADDL",
-    TOO_MANY_DOSES: "at steady state (SS), the lag or the infusion lasts too many intervals",
+    TOO_MANY_DOSES: "at steady state (SS), the lag or the infusion lasts too many intervals, or "
+    "the absorption does",
     CHATTER: "a state reaches a switch that sends it straight back from either side; make that "
     "switch gradual, as x / (x + 1e-6) does for x > 0",
 }
@@ -69,17 +77,19 @@ X, SEGMENTS = range(2)
 
 MAX_RUNGS = 64
 MAX_OVERLAP = 64
+RELEASE_DUALS, _RELEASE_NOTES = 4, 3
 # Vectors of all states that the integrators, and the steady state, keep at one time.
 STAGE_VECTORS, SAVED_VECTORS = 14, 7
 
 
 def _parts(
     n: Any, m: Any, width: Any, coefficients: Any, switches: Any, pending: Any, cells: Any,
-    entries: Any,
+    entries: Any, last: Any, releases: Any,
 ) -> dict[str, Any]:  # fmt: skip
     """For ``n`` linear and ``m`` integrated states, a table of ``cells``, and ``entries`` in x."""
     vector, matrix, states = n * width, n * n * width, (n + m) * width
-    queue, carried = pending * (2 * width + 2), n + m + 2 * pending
+    queue, carried = pending * (2 * width + 2), n + m + 2 * pending + RELEASE_DUALS * releases
+    releasing = releases * (RELEASE_DUALS * width + _RELEASE_NOTES)
     return {
         "header": STATUS_SIZE,
         "arguments": 2 * POINTER_SIZE,
@@ -100,10 +110,13 @@ def _parts(
         "watched": 2 * (switches * (width + 1) + 1) + switches,
         "queue": queue,
         "rungs": 2 * MAX_RUNGS * matrix,
-        "checkpoint": STATUS_SIZE + states + queue,
+        "checkpoint": STATUS_SIZE + states + queue + last * width + releasing,
         "local_table": cells * width,
         "active": entries,
         "jacobians": 2 * carried * (1 + entries),
+        "saved_doses": last * width,
+        "one_flow": 2 * width,
+        "releases": releasing,
     }
 
 
@@ -117,7 +130,8 @@ class Solver(NamedTuple):
     ``header`` holds the status. The first ``n_exact`` states are linear and live in ``modes``, the
     coordinates in which their rate matrix is diagonal. ``states`` holds the integrated states after
     a copy of the linear ones that is refreshed when it is read. ``coefficients`` are the rate matrix,
-    the constant inputs, the initial values, the routes, and then whatever the generated code needs.
+    the constant inputs, the initial values, the routes and their profiles, and then whatever the
+    generated code needs.
     """
 
     n_exact: int
@@ -150,12 +164,15 @@ class Solver(NamedTuple):
     local_table: Pointer
     active: Pointer
     jacobians: Pointer
+    saved_doses: Pointer
+    one_flow: Pointer
+    releases: Pointer
 
 
 def _dimensions(plan: Any, n_exact: int, n_integrated: int, width: int) -> tuple[int, ...]:
     cells, entries = plan.most_observations * plan.n_channels, plan.n_parameters + plan.n_slots
     sizes = (plan.n_coefficients, plan.n_switches, plan.most_pending, cells, entries)
-    return (n_exact, n_integrated, width) + sizes  # noqa: RUF005
+    return (n_exact, n_integrated, width) + sizes + (plan.n_last, plan.most_releases)  # noqa: RUF005
 
 
 _compiled_dimensions = inlined(_dimensions)
@@ -191,6 +208,16 @@ def event_at(solver: Solver, index: int) -> Record:
 @inlined
 def saved_vector(solver: Solver, index: int) -> Pointer:
     return at(solver.saved, index * (solver.n_exact + solver.n_integrated) * solver.width)
+
+
+@inlined
+def release_size(solver: Solver) -> int:
+    return RELEASE_DUALS * solver.width + _RELEASE_NOTES
+
+
+@inlined
+def release(solver: Solver, index: int) -> Pointer:
+    return at(solver.releases, index * release_size(solver))
 
 
 @inlined

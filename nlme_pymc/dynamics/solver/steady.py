@@ -9,6 +9,7 @@ from nlme_pymc.compiler.native import helper
 from nlme_pymc.compiler.pointers import Pointer, at, integers
 from nlme_pymc.dynamics.solver.dosing import advance, give, restart, route_values
 from nlme_pymc.dynamics.solver.duals import add_scaled, clear, copy
+from nlme_pymc.dynamics.solver.last_dose import forget_doses, last_doses
 from nlme_pymc.dynamics.solver.layout import (
     BAD_DOSE,
     MAX_OVERLAP,
@@ -19,6 +20,7 @@ from nlme_pymc.dynamics.solver.layout import (
     TOO_MANY_DOSES,
     Solver,
     event_at,
+    release,
     resume,
     saved_vector,
 )
@@ -47,11 +49,15 @@ def _intervals(solver: Solver, index: int, interval: float, count: int, dosed: b
     status, end = solver.status, event_at(solver, index).time
     for k in range(status.first_pending, status.n_pending):
         pending(solver, k)[0] -= count * interval
-    status.time = end - count * interval
+    for k in range(status.first_release, status.n_releases):
+        release(solver, k)[0] -= count * interval
+    status.time, status.settling_interval = end - count * interval, interval
+    forget_doses(solver)
     for left in range(count - 1, -1, -1):
         if dosed and not status.failure:
             give(solver, index, status.time)
         advance(solver, end - left * interval)
+    status.settling_interval = 0.0
 
 
 @helper
@@ -186,15 +192,19 @@ def steady_state(work: Pointer, index: int) -> float:
     before, adds = saved_vector(solver, _BEFORE), event_at(solver, index).steady == 2
     _all_states(solver, before)
     status.first_pending = status.n_pending if adds else 0
+    status.first_release = status.n_releases if adds else 0
+    copy(solver.saved_doses, last_doses(solver), solver.plan.n_last, width)
     # The imagined doses have no part in an exposure.
     following, status.following = status.following, False
     for vector in range(_BASELINE if adds else _DOSED, _DOSED + 1):
         _settle(solver, index, vector == _DOSED)
         _all_states(solver, saved_vector(solver, vector))
+    forget_doses(solver)
     if adds:
+        copy(last_doses(solver), solver.saved_doses, solver.plan.n_last, width)
         add_scaled(solver.states, 1.0, before, count, width)
         add_scaled(solver.states, -1.0, saved_vector(solver, _BASELINE), count, width)
-        status.first_pending = 0
+        status.first_pending = status.first_release = 0
         copy(saved_vector(solver, _SUM), solver.states, count, width)
         if solver.n_integrated > 0 and not status.failure and not _additive(solver):
             status.failure = NOT_ADDITIVE

@@ -24,6 +24,8 @@ def stage(solver: Solver, index: int) -> Pointer:
 @inlined
 def evaluate(solver: Solver, function: int, time: float, states: Pointer, out: Pointer) -> None:
     """Call one of the model's generated functions of the time and the states."""
+    if solver.plan.n_profiles:
+        call(solver.plan.add_up_releases, (solver.work, time, int(function != solver.plan.slopes)))
     call(function, (time, states, solver.coefficients, solver.rates, out, solver.width))
 
 
@@ -49,7 +51,7 @@ def error_ratio(solver: Solver, error: Pointer) -> float:
     peak, or while it is a vanishing part of the largest state.
     """
     n, width, trial = solver.n_exact, solver.width, stage(solver, TRIAL)
-    largest = 1e-280
+    largest = solver.status.least_size
     for i in range(n + solver.n_integrated):
         if i >= n or solver.needed >> min(i, 63) & 1:
             largest = max(largest, abs(trial[i * width]), abs(solver.states[i * width]))

@@ -22,6 +22,7 @@ from nlme_pymc.dynamics.solver.dense import affine, dense_flow
 from nlme_pymc.dynamics.solver.dosing import advance, give, restart
 from nlme_pymc.dynamics.solver.duals import clear, multiply
 from nlme_pymc.dynamics.solver.integration import integrate
+from nlme_pymc.dynamics.solver.last_dose import forget_doses
 from nlme_pymc.dynamics.solver.layout import (
     DOSE,
     EMPTY,
@@ -94,6 +95,7 @@ def _run(solver: Solver, first: int, last: int, table: Pointer, n_parameters: in
             if event.kind == RESET:
                 restart(solver)
                 status.time = event.time
+                forget_doses(solver)
                 clear(solver.peaks, solver.n_integrated, 1)
                 watching.forget(solver)
             write_states(solver)
@@ -129,6 +131,7 @@ def walk(
     status.plan = plan_address
     status.width, status.repeating = 1 + plan.n_parameters * derivatives, False
     status.failure = status.following = status.first_pending = status.n_pending = 0
+    status.first_release, status.n_releases, status.settling_interval = 0, 0, 0.0
     arguments = pointers(resume(work).arguments)
     arguments[X], arguments[SEGMENTS] = x, segments
     first, last = integers(plan.starts)[subject], integers(plan.starts)[subject + 1]

@@ -228,9 +228,10 @@ def test_weibull_doses_that_overlap_add_up(shape):
     check(at(WEIBULL, sigmoidicity=shape), study(rows), expected)
 
 
-@pytest.mark.parametrize("shape", [0.2, 0.5, 3])
-def test_a_long_tail_loses_nothing_at_steady_state(shape):
-    model, data = at(WEIBULL, sigmoidicity=shape), study(REGIMENS["steady"][0])
+@pytest.mark.parametrize(("shape", "start"), [(0.2, 0), (0.3, 20000), (0.5, 0), (3, 0)])
+def test_a_long_tail_loses_nothing_at_steady_state(shape, start):
+    model = at(WEIBULL, sigmoidicity=shape)
+    data = study(f"TIME AMT SS II;{start} 100 1 12", start + TIMES)
     assert nl.exposure(model, data).AUC.item() == pytest.approx(100 / (V * K), rel=1e-6)
 
 
@@ -263,12 +264,12 @@ def test_exposure_at_steady_state(model):
 
 
 def test_the_pymc_model_has_the_same_likelihood():
-    data, model = study("TIME AMT ADDL II;0 100 3 12"), OWN.with_values(omega_n=0.5)
-    built = nl.to_pymc(model, data)
-    point = built.initial_point()
-    found = built.compile_fn(built.observedlogp, inputs=built.value_vars, on_unused_input="ignore")
+    model = OWN.fix(**{name: x for name, x in OWN.values.items() if name.endswith("_pop")})
+    built = nl.to_pymc(model, study(REGIMENS["addl"][0]))
+    graphs = [built.observedlogp, *built.replace_rvs_by_values([built["sigma_add_cp"]])]
+    found, sigma = built.compile_fn(graphs)(built.initial_point())
     curve = sum(through_chain(4.5, 1.0, TIMES - 12 * k - 0.3) for k in range(4))
-    assert found(point) == pytest.approx(stats.norm.logpdf(1, curve, 1).sum(), rel=1e-4)
+    assert found == pytest.approx(stats.norm.logpdf(1, curve, sigma).sum(), rel=1e-4)
 
 
 def test_a_fit_recovers_the_number_of_compartments(tmp_path):

@@ -42,7 +42,8 @@ def route_values(solver: Solver, route: int) -> Pointer:
 @inlined
 def give(solver: Solver, index: int, time: float) -> None:
     """Queue the arrival of the dose of event ``index`` along each of its routes."""
-    remember_dose(solver, event_at(solver, index), time)
+    if solver.plan.n_last:
+        remember_dose(solver, event_at(solver, index), time)
     for route in range(solver.plan.n_routes):
         if event_at(solver, index).routes >> route & 1:
             lag = at(route_values(solver, route), LAG * solver.width)

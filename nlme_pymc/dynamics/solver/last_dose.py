@@ -3,7 +3,7 @@
 Each has a bit in an event's ``routes``, after those of the routes.
 """
 
-from nlme_pymc.compiler.native import inlined
+from nlme_pymc.compiler.native import helper, inlined
 from nlme_pymc.compiler.pointers import Pointer, Record, at, integers
 from nlme_pymc.dynamics.solver.duals import clear
 from nlme_pymc.dynamics.solver.layout import Solver
@@ -14,7 +14,7 @@ def last_doses(solver: Solver) -> Pointer:
     return at(solver.coefficients, (solver.plan.n_coefficients - solver.plan.n_last) * solver.width)
 
 
-@inlined
+@helper
 def forget_doses(solver: Solver) -> None:
     """As if a dose of nothing were given now."""
     for k in range(solver.plan.n_last):
@@ -23,7 +23,7 @@ def forget_doses(solver: Solver) -> None:
         own[0] = 0.0 if integers(solver.plan.is_amount)[k] else solver.status.time
 
 
-@inlined
+@helper
 def remember_dose(solver: Solver, event: Record, time: float) -> None:
     plan, status = solver.plan, solver.status
     for k in range(plan.n_last):

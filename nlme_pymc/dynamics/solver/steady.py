@@ -44,13 +44,26 @@ def _set_modes(solver: Solver) -> None:
 
 
 @helper
+def _origin(solver: Solver, index: int) -> float:
+    """The record's time during the search. It is 0 unless the equations can tell, since rounding on
+    a late clock would make the intervals differ."""
+    return float(event_at(solver, index).time if solver.plan.timed else 0.0)
+
+
+@helper
+def _shift_doses(solver: Solver, shift: float) -> None:
+    status = solver.status
+    for k in range(status.first_pending, status.n_pending):
+        pending(solver, k)[0] += shift
+    for k in range(status.first_release, status.n_releases):
+        release(solver, k)[0] += shift
+
+
+@helper
 def _intervals(solver: Solver, index: int, interval: float, count: int, dosed: bool) -> None:
     """Live through the ``count`` intervals that end at the record, from the present states."""
-    status, end = solver.status, event_at(solver, index).time
-    for k in range(status.first_pending, status.n_pending):
-        pending(solver, k)[0] -= count * interval
-    for k in range(status.first_release, status.n_releases):
-        release(solver, k)[0] -= count * interval
+    status, end = solver.status, _origin(solver, index)
+    _shift_doses(solver, -count * interval)
     status.time, status.settling_interval = end - count * interval, interval
     forget_doses(solver)
     for left in range(count - 1, -1, -1):
@@ -163,6 +176,8 @@ def _settle(solver: Solver, index: int, dosed: bool) -> None:
         _settle_integrated(solver, index, interval, dosed)
     if constant:
         status.n_pending = status.first_pending
+    status.time = event_at(solver, index).time
+    _shift_doses(solver, status.time - _origin(solver, index))
 
 
 @helper

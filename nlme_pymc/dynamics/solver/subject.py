@@ -95,7 +95,8 @@ def _run(solver: Solver, first: int, last: int, table: Pointer, n_parameters: in
             if event.kind == RESET:
                 restart(solver)
                 status.time = event.time
-                forget_doses(solver)
+                if plan.n_last:
+                    forget_doses(solver)
                 clear(solver.peaks, solver.n_integrated, 1)
                 watching.forget(solver)
             write_states(solver)

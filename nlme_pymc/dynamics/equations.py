@@ -105,7 +105,7 @@ class Doses(LastDose):
         """``last_time`` and ``last_amount`` among the doses with this CMT, or one of these."""
         wanted = np.ravel(np.array(cmt, dtype=object)).tolist()
         if not wanted or not all(
-            isinstance(c, str) or (isinstance(c, Real) and c > 0) for c in wanted
+            isinstance(c, str) or (isinstance(c, Real) and float(c) > 0) for c in wanted
         ):
             raise ValueError(
                 f"doses.only takes CMT values, as in doses.only(cmt=1), not {cmt!r}. "

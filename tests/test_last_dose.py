@@ -208,7 +208,7 @@ def test_the_last_dose_is_refused_where_it_cannot_be_read(structure, message):
 @pytest.mark.parametrize(
     ("model", "rows", "message"),
     [
-        (OWN, "TIME AMT CMT;0 100 3", "no route takes a dose with CMT=3"),
+        (OWN, "TIME AMT CMT;0 100 3", "CMT=3; the model takes CMT 1, 2.*doses.only"),
         (OWN, "TIME AMT RATE SS II;0 0 5 1 0", "constant infusion has no amount"),
         (SAVIC, "TIME AMT RATE;0 100 50", "set the rate themselves"),
         (SAVIC, "TIME AMT CMT EVID;0 100 1 1;1 0 -1 2", "no compartment there"),

@@ -54,14 +54,15 @@ def _refuse_unless_read(
     dose, beside routes, does not show that they do."""
     routes = all_routes(system)
     if not any(reader.is_amount or reader.compartments or not routes for reader in readers):
-        if routes:
+        named = {c for x in system.last_doses for c in x.tag.reading.compartments or ()}
+        if not named:
             _refuse_unrouted(records, rows, routes, cmt)
-        named = {label(c) for x in system.last_doses for c in x.tag.reading.compartments}
+        named.update(c for route in routes for c in route.compartments or ())
         refuse(
             records,
             rows,
-            f"nothing takes a dose with CMT={label(cmt)}; the model reads only those with CMT "
-            f"{listing(sorted(named))}. Correct CMT, or add this one in doses.only or doses.into.",
+            f"nothing takes a dose with CMT={label(cmt)}; the model takes CMT "
+            f"{listing(sorted(map(label, named)))}. Correct CMT, or add this one in doses.only or doses.into.",
         )
     refuse(
         records,

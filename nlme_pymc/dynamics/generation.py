@@ -87,7 +87,9 @@ class CompiledStructure:
         read = set(ancestors([*integrated, *outputs, *levels, *drifts]))
         bits = sum(1 << k for k, state in enumerate(system.exact) if state in read)
         needed = bits if bits <= np.iinfo(np.int64).max else -1
-        self.shape = Shape(len(graph.phi), self._n_exact, len(integrated), needed)
+        self.shape = Shape(
+            len(graph.phi), self._n_exact, len(integrated), needed, int(bool(written))
+        )
         settled = [slope for slope, own in zip(slopes, self.held) if not own]
         times = {self._time, *(x for x in system.last_doses if not x.tag.reading.is_amount)}
         self.timed = not times.isdisjoint(ancestors(settled))

@@ -62,7 +62,8 @@ def _refuse_unless_read(
             records,
             rows,
             f"nothing takes a dose with CMT={label(cmt)}; the model takes CMT "
-            f"{listing(sorted(map(label, named)))}. Correct CMT, or add this one in doses.only or doses.into.",
+            f"{listing(sorted(map(label, named)))}. Correct CMT, or add this one in doses.only "
+            "or doses.into.",
         )
     refuse(
         records,

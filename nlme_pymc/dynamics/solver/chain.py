@@ -82,7 +82,7 @@ def _checkpoint(solver: Solver, saving: bool) -> None:
     _exchange(solver.states, at(kept, STATUS_SIZE), count, width, saving)
     queue, kept = entry_size(solver), at(kept, STATUS_SIZE + count * width)
     _exchange(solver.queue, kept, solver.status.n_pending, queue, saving)
-    if solver.plan.n_last + solver.plan.n_profiles:
+    if solver.reads_doses:
         kept = at(kept, solver.status.n_pending * queue)
         _exchange(last_doses(solver), kept, solver.plan.n_last, width, saving)
         kept = at(kept, solver.plan.n_last * width)

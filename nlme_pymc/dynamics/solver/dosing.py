@@ -42,7 +42,7 @@ def route_values(solver: Solver, route: int) -> Pointer:
 @inlined
 def give(solver: Solver, index: int, time: float) -> None:
     """Queue the arrival of the dose of event ``index`` along each of its routes."""
-    if solver.plan.n_last:
+    if solver.reads_doses:
         remember_dose(solver, event_at(solver, index), time)
     for route in range(solver.plan.n_routes):
         if event_at(solver, index).routes >> route & 1:
@@ -99,7 +99,7 @@ def _happen(solver: Solver, entry: Pointer) -> None:
             add_scaled(entry, 1.0, duration, 1, width)
             set_running(solver, entry)
             refresh_inputs(solver)
-        elif integers(solver.plan.targets)[route] == NO_STATE:
+        elif solver.reads_doses and integers(solver.plan.targets)[route] == NO_STATE:
             call(solver.plan.begin_release, (solver.work, entry, amount))
             dequeue(solver, entry)
         else:
@@ -107,7 +107,7 @@ def _happen(solver: Solver, entry: Pointer) -> None:
             dequeue(solver, entry)
     if solver.n_integrated > 0:
         # A long step could pass over the pulse that this event sends down the linear states.
-        status.disturbed = n + solver.plan.n_profiles + solver.plan.n_last > 0
+        status.disturbed = n + solver.reads_doses > 0
         for i in range(n):
             status.step = min(status.step, 1.0 / abs(solver.coefficients[(i * n + i) * width]))
 

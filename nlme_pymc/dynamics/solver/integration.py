@@ -113,7 +113,7 @@ def _set_out(solver: Solver, horizon: float, clock: float) -> float:
 @inlined
 def _longest_step(solver: Solver, time: float, end: float, wanted: float, clock: float) -> float:
     step = end - time if 1.1 * wanted >= end - time else wanted
-    if solver.plan.n_profiles:
+    if solver.reads_doses and solver.plan.n_profiles:
         return min(step, max(call(solver.plan.release_step, (solver.work, time)), _INSTANT * clock))
     return step
 

@@ -31,7 +31,7 @@ _SIZES = (
     *("n_clocks", "n_switches", "most_pending", "most_observations"),
     *("n_last", "n_profiles", "first_profile", "most_releases"),
 )
-_SHAPE = ("n_exact", "n_integrated", "needed")
+_SHAPE = ("n_exact", "n_integrated", "needed", "reads_doses")
 _MODEL_FUNCTIONS = ("coefficients", "channels", "slopes", "switches", "linearization")
 _SOLVER_FUNCTIONS = (
     *("run", "affine", "dense_flow", "integrate", "stiff_step", "compile_stiff_step"),
@@ -131,13 +131,15 @@ class Solver(NamedTuple):
     coordinates in which their rate matrix is diagonal. ``states`` holds the integrated states after
     a copy of the linear ones that is refreshed when it is read. ``coefficients`` are the rate matrix,
     the constant inputs, the initial values, the routes and their profiles, and then whatever the
-    generated code needs.
+    generated code needs. ``reads_doses`` is whether the equations read a last dose or a profile's
+    flow. Like the sizes it is a constant in the hot loops, so other models pay nothing for those.
     """
 
     n_exact: int
     n_integrated: int
     width: int
     needed: int
+    reads_doses: int
     status: Record
     plan: Record
     work: Pointer
@@ -185,11 +187,13 @@ def work_size(plan: np.ndarray) -> int:
 
 
 @inlined
-def lay_out(work: Pointer, n_exact: int, n_integrated: int, width: int, needed: int) -> Solver:
+def lay_out(
+    work: Pointer, n_exact: int, n_integrated: int, width: int, needed: int, reads_doses: int
+) -> Solver:
     status = record(work, STATUS)
     plan = record(status.plan, PLAN)
     parts = _divide(work, _compiled_dimensions(plan, n_exact, n_integrated, width))
-    return Solver(n_exact, n_integrated, width, needed, status, plan, work, *parts)
+    return Solver(n_exact, n_integrated, width, needed, reads_doses, status, plan, work, *parts)
 
 
 @inlined
@@ -197,7 +201,9 @@ def resume(work: Pointer) -> Solver:
     """The solver that is at work in this memory, for code that is compiled once for all sizes."""
     status = record(work, STATUS)
     plan = record(status.plan, PLAN)
-    return lay_out(work, plan.n_exact, plan.n_integrated, status.width, plan.needed)
+    return lay_out(
+        work, plan.n_exact, plan.n_integrated, status.width, plan.needed, plan.reads_doses
+    )
 
 
 @inlined

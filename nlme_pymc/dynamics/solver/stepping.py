@@ -24,7 +24,7 @@ def stage(solver: Solver, index: int) -> Pointer:
 @inlined
 def evaluate(solver: Solver, function: int, time: float, states: Pointer, out: Pointer) -> None:
     """Call one of the model's generated functions of the time and the states."""
-    if solver.plan.n_profiles:
+    if solver.reads_doses and solver.plan.n_profiles:
         call(solver.plan.add_up_releases, (solver.work, time, int(function != solver.plan.slopes)))
     call(function, (time, states, solver.coefficients, solver.rates, out, solver.width))
 

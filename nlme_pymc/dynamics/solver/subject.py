@@ -52,6 +52,7 @@ class Shape(NamedTuple):
     n_exact: int
     n_integrated: int
     needed: int
+    reads_doses: int
 
 
 @inlined
@@ -95,7 +96,7 @@ def _run(solver: Solver, first: int, last: int, table: Pointer, n_parameters: in
             if event.kind == RESET:
                 restart(solver)
                 status.time = event.time
-                if plan.n_last:
+                if solver.reads_doses:
                     forget_doses(solver)
                 clear(solver.peaks, solver.n_integrated, 1)
                 watching.forget(solver)
@@ -145,32 +146,32 @@ def compile_walk() -> int:
 
 
 def compile_stiff_step(shape: Shape) -> int:
-    p, n, m, needed = shape
+    p, n, m, needed, reads_doses = shape
 
     def stiff_step(work: Pointer, time: float, step: float) -> float:
         if record(work, STATUS).width == 1:
-            return float(rodas(lay_out(work, n, m, 1, needed), time, step))
-        return float(rodas(lay_out(work, n, m, 1 + p, needed), time, step))
+            return float(rodas(lay_out(work, n, m, 1, needed, reads_doses), time, step))
+        return float(rodas(lay_out(work, n, m, 1 + p, needed, reads_doses), time, step))
 
     return address_of(stiff_step, (FLOATS, FLOAT, FLOAT), repr(shape))
 
 
 def compile_solver(shape: Shape, *, watches: bool, steady: bool, trains: bool) -> dict[str, int]:
     """The parts of the solver that one shape of model, and these kinds of event, need."""
-    p, n, m, needed = shape
+    p, n, m, needed, reads_doses = shape
 
     def run(work: Pointer, first: int, last: int, table: Pointer) -> float:
         if record(work, STATUS).width == 1:
-            _run(lay_out(work, n, m, 1, needed), first, last, table, p)
+            _run(lay_out(work, n, m, 1, needed, reads_doses), first, last, table, p)
         else:
-            _run(lay_out(work, n, m, 1 + p, needed), first, last, table, p)
+            _run(lay_out(work, n, m, 1 + p, needed, reads_doses), first, last, table, p)
         return 0.0
 
     def sized_integrate(work: Pointer, end: float) -> float:
         if record(work, STATUS).width == 1:
-            integrate(lay_out(work, n, m, 1, needed), end, watches)
+            integrate(lay_out(work, n, m, 1, needed, reads_doses), end, watches)
         else:
-            integrate(lay_out(work, n, m, 1 + p, needed), end, watches)
+            integrate(lay_out(work, n, m, 1 + p, needed, reads_doses), end, watches)
         return 0.0
 
     def sized_affine(

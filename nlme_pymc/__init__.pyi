@@ -17,17 +17,18 @@ from .dynamics.equations import solve
 from .inference.checks import ConvergenceWarning
 from .io.netcdf import load, load_tables, save
 from .model.discrete import binary, counts, ordinal
+from .model.errors import error, log_error
 from .model.events import time_to_event
 from .model.forms import (
     categorical,
     hockey_stick,
+    latent,
     linear,
     power,
     proportional,
     transformed,
 )
 from .model.model import Model
-from .model.observations import error, log_error
 from .model.parameters import auto, fixed, logitnormal, lognormal, normal, probitnormal
 from .reporting import plot
 from .reporting.page import report
@@ -40,6 +41,7 @@ from .simulation.effects import covariate_effects
 from .simulation.exposure import exposure
 from .simulation.studies import simulate
 from .simulation.vpc import vpc
+from .splitting.assembly import from_pymc
 
 __version__: str
 __all__ = [
@@ -71,8 +73,10 @@ __all__ = [
     "fit",
     "fixed",
     "frem",
+    "from_pymc",
     "hockey_stick",
     "influence",
+    "latent",
     "linear",
     "load",
     "load_tables",

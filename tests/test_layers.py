@@ -9,7 +9,7 @@ LAYERS = [
     ["data", "compiler"],
     ["dynamics"],
     ["model"],
-    ["engine"],
+    ["engine", "splitting"],
     ["inference"],
     ["results"],
     ["covariates"],

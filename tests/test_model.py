@@ -97,7 +97,7 @@ def build(structure=nl.pk.iv_1cpt, observations=None, **parameters):
         (lambda: nl.error(add=1, form="both"), "'squares' or 'sum'"),
         (lambda: MODEL.with_effects(Vc=WT), "'Vc' is not a parameter"),
         (lambda: MODEL.with_effects(V="WT"), "not a covariate term"),
-        (lambda: MODEL.with_effects(V=[WT, nl.linear("WT")]), "already has an effect of WT"),
+        (lambda: MODEL.with_effects(V=[WT, nl.power("WT")]), "already has an effect of WT"),
         (lambda: MODEL.without_effects(V=AGE), "no effect of AGE"),
         (lambda: MODEL.with_values(V=3), "no 'V'.*V_pop"),
         (lambda: MODEL.with_values(omega_V=0).with_correlation("V", "CL"), "no random effect"),

@@ -69,9 +69,7 @@ def test_npde_is_standard_normal_with_a_random_effect_for_each_sample():
     values = 10 + rng.normal(0, 2, 40)[i] + rng.normal(0, np.hypot(3, 0.8), len(i))
     frame = pd.DataFrame({"ID": i, "TIME": 0.0, "OCC": np.tile(np.arange(60), 40), "DV": values})
     population = Population(LINES.with_values(iov_a=3), nl.Data(frame))
-    found = npde(
-        population, CompiledModel(population), population.distribution(population.start), rng
-    )
+    found = npde(CompiledModel(population), population.distribution(population.start), rng)
     assert abs(found.std() - 1) < 3.5 / np.sqrt(2 * len(found))
 
 
@@ -84,9 +82,7 @@ def test_undefined_replicates_are_left_out_of_the_ranks():
     frame = pd.DataFrame({"ID": range(500), "TIME": 0, "DV": rng.normal(levels, 0.1)})
     model = nl.Model(root, {"a": nl.normal(1, omega=1)}, {"y": nl.error(add=0.1)})
     population = Population(model, nl.Data(frame))
-    found = npde(
-        population, CompiledModel(population), population.distribution(population.start), rng
-    )
+    found = npde(CompiledModel(population), population.distribution(population.start), rng)
     assert stats.kstest(found, "norm").pvalue > 0.001
 
 

@@ -30,10 +30,21 @@ from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.inference.checks import ConvergenceWarning
 from nlme_pymc.model.endpoints import observed_by
 from nlme_pymc.model.individual import at_first_record
+from nlme_pymc.model.latent import Latent
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.population import Population
 from nlme_pymc.results.fit import Fit
 from nlme_pymc.results.fitting import fit
+
+
+def _classes(population: Population, theta: Theta, guide: Fit | None, names: Names) -> Tensor:
+    """Declare each subject's class, counted from 0."""
+    assert population.shares is not None
+    shares = theta[population.shares.places]
+    prior = pm.Categorical.dist(pt.join(0, [1 - shares.sum()], shares), shape=population.n_subjects)
+    if guide:
+        prior = starting_at(prior, guide.individuals.rows % guide.population.n_classes)
+    return pm.modelcontext(None).register_rv(prior, names.classes, dims=("subject",))
 
 
 def _subjects(
@@ -48,18 +59,24 @@ def _subjects(
     """Declare the random effects, and give each entry of ``x`` for every subject."""
     shape, random = (population.n_subjects,), population.random
     columns = [pt.broadcast_to(column, shape) for column in population.mean_columns(theta)]
+    if population.shares:
+        classes = _classes(population, theta, guide, names)
+        for effect in population.effects:
+            if isinstance(effect.term, Latent):
+                columns[effect.parameter] += pt.join(0, [0.0], theta[effect.places])[classes]
     if not len(random):
         return columns
     means = pt.stack([columns[k] for k in random], axis=1)
     if frem is not None:
-        typical = theta[population.places([f"{name}_pop" for name in frem.parameters])]
+        intercepts = dict(zip(population.model.parameters, population.intercepts(theta)))
+        typical = pt.stack([intercepts[name] for name in frem.parameters])
         means, omega = declare_joint(frem, population, means, omega, typical, factor)
     elif not population.covariance.blocks:
         omega = theta[population.covariance.pivots]
     prior = population.random_effects(means, omega)
     # From the population's mean, a subject can fall into a minor mode and stay there.
     phi = pm.modelcontext(None).register_rv(
-        starting_at(prior, guide.solution.centre) if guide else prior,
+        starting_at(prior, guide.solution.centre[guide.individuals.rows]) if guide else prior,
         names.phi,
         dims=("subject", names.effect),
         default_transform=Conditioned(guide, (*shape, len(random))),
@@ -67,7 +84,7 @@ def _subjects(
     for j, k in enumerate(random):
         columns[k] = phi[:, j].astype("float64")
     for name, value in at_first_record(population, theta, columns).items():
-        if population.model.parameters[name].omega > 0:
+        if name in names.parameters:
             pm.Deterministic(names.parameters[name], value, dims="subject")
     return columns
 
@@ -116,8 +133,8 @@ def to_pymc(
         A fit; a FREM; or a model together with ``data``, which is then fitted first. The fit gives
         the sampler its start and its coordinates, and has no part in the priors.
     priors
-        Unnamed PyMC distributions by flat name, or by pattern such as ``"omega_*"``. The defaults
-        are wide, and centred on the declared starting values.
+        Unnamed PyMC distributions by flat name, or by pattern such as ``"omega_*"``. They go
+        before the model's own. The defaults are wide, and centred on the declared starting values.
     select, expected_relations
         Candidates, as for a search, to put under a regularised horseshoe; and how many of them are
         thought to matter, by default a tenth. `selection` makes the table.
@@ -151,7 +168,7 @@ def to_pymc(
             len(frem.parameters) + len(frem.covariates.kept), eta=1
         )
     with pm.Model(coords=coords, model=None) as built:
-        values = declare(choose_priors(defaults, priors or {}), guide)
+        values = declare(choose_priors(population, defaults, priors or {}), guide)
         values |= declare_horseshoe(population, shrunk, expected_relations) if shrunk else {}
         if not quiet:
             print("Priors", *(str_for_dist(rv) for rv in built.free_RVs), sep="\n  ")

@@ -24,7 +24,7 @@ from nlme_pymc.results.fitting import evaluate
 def marginal_fit(frem: Frem) -> Fit:
     """The model without the FREM's effects and correlations, at its marginal estimates."""
     start, inside = frem.start, set(frem.parameters)
-    model = start.without_effects().without_correlations().with_effects(**frem.own_effects)
+    model = start.with_only_effects(frem.own_effects)._edited(correlations={})
     for block in start.blocks:
         if inside.isdisjoint(block):
             model = model.with_correlation(*block)

@@ -21,11 +21,11 @@ def away_from_boundaries(fit: Fit) -> Fit:
     floors = {
         flat: 0.3 * unit(p)
         for k, p in fit.start.parameters.items()
-        for flat in (f"omega_{k}", f"iov_{k}")
+        for flat in (model.flat_name(k, "omega"), model.flat_name(k, "iov"))
     }
     floors |= {
         fit.population.names[k]: 0.3 * fit.start.values[fit.population.names[k]]
-        for k in fit.population.sigmas
+        for k in fit.population.error_sizes
     }
     for name, error in errors.items():
         value = model.values[name]
@@ -69,16 +69,17 @@ class Conditioned(Transform):
         self.root, self.coupling = np.eye(shape[1]), np.zeros((shape[1], shape[1]))
         if fit is None:
             return
-        covariance, wide = fit.solution.covariance, np.diagonal(fit.distribution.covariance)
+        rows, distribution = fit.individuals.rows, fit.individuals.distribution
+        covariance, wide = fit.solution.covariance[rows], np.diagonal(distribution.covariance)
         variances = np.minimum(np.diagonal(covariance, 0, 1, 2), wide)
-        self.origin, sd = fit.distribution.means[:, fit.population.random], np.sqrt(variances)
+        self.origin, sd = distribution.centres, np.sqrt(variances)
         self.data_precision = 1 / variances - 1 / wide
-        self.pull = fit.solution.centre / variances - self.origin / wide
+        self.pull = fit.solution.centre[rows] / variances - self.origin / wide
         self.root = np.linalg.cholesky(covariance) / sd[..., None]
         # How one effect's centre follows the other effects' means.
-        following = covariance @ fit.distribution.precision - (variances / wide)[
-            ..., None
-        ] * np.eye(shape[1])
+        following = covariance @ distribution.precision - (variances / wide)[..., None] * np.eye(
+            shape[1]
+        )
         self.coupling = following / sd[..., None]
 
     def _frame(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:

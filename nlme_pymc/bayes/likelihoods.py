@@ -9,7 +9,6 @@ import pytensor.tensor as pt
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.engine.compiled import CompiledModel
-from nlme_pymc.model.events import ENTRY
 from nlme_pymc.model.observations import EXACT, Observation, Row, Values
 
 
@@ -19,29 +18,22 @@ def _by_kind(
     """A distribution that scores each row by its kind, and draws what could have been seen there:
     a value before any censoring, or the events since the previous row."""
     kinds, limits, count = observation.kinds(rows), rows.limit.to_numpy(), len(inputs)
-    follows = np.diff(rows.subject, prepend=-1) == 0
-    before = np.arange(len(rows)) - follows
 
-    def unpack(parameters: Any, value: Tensor, k: np.ndarray) -> tuple[Row, Values]:
-        counted = (follows | (kinds == ENTRY))[k]
-        previous = [pt.switch(counted, column[before[k]], 0.0) for column in parameters[:count]]
-        row = Row(
-            value, pt.as_tensor(limits[k]), [column[k] for column in parameters[:count]], previous
-        )
-        return row, {key: sigma.squeeze() for key, sigma in zip(sigmas, parameters[count:])}
+    def unpack(parameters: Any, k: np.ndarray) -> tuple[list[Tensor], Values]:
+        own = {key: sigma.squeeze() for key, sigma in zip(sigmas, parameters[count:])}
+        return [column[k] for column in parameters[:count]], own
 
     def logp(value: Tensor, *parameters: Tensor) -> Tensor:
         terms = pt.zeros(len(rows))
         for kind in np.unique(kinds):
             k = np.flatnonzero(kinds == kind)
-            terms = terms[k].set(
-                observation.log_likelihood(kind, *unpack(parameters, value[k].astype("float64"), k))
-            )
+            columns, own = unpack(parameters, k)
+            row = Row(value[k].astype("float64"), pt.as_tensor(limits[k]), columns)
+            terms = terms[k].set(observation.log_likelihood(kind, row, own))
         return terms
 
     def dist(*parameters: Tensor) -> Tensor:
-        row, own = unpack(parameters[:-1], None, np.arange(len(rows)))
-        distribution = observation.over_rows(observation.inputs_of(row), own)
+        distribution = observation.over_rows(*unpack(parameters[:-1], np.arange(len(rows))))
         return observation.within_limits(distribution, rows)
 
     return pm.CustomDist.dist(*inputs, *sigmas.values(), dist=dist, logp=logp, class_name="ByKind")
@@ -55,10 +47,21 @@ def observe(compiled: CompiledModel, channels: Tensor, entries: list[Tensor]) ->
         if not len(rows):
             continue
         inputs, sigmas, dim = (
-            endpoint.inputs(channels),
+            [
+                *map(
+                    pt.as_tensor,
+                    endpoint.conditional_inputs(channels, entries, everything.dv.to_numpy()),
+                )
+            ],
             endpoint.sigmas(entries),
             f"{endpoint.name}_row",
         )
+        endpoint.require_known_history(everything)
+        if observation.feeds_back and everything.dv.isna().any():
+            raise ValueError(
+                f"Each value of {endpoint.name!r} depends on another, which a design lacks. "
+                "Draw from it with nl.simulate."
+            )
         context.add_coord(dim, rows.index if rows.index.is_unique else endpoint.rows)
         if (observation.kinds(rows) == EXACT).all():
             distribution = observation.over_rows(inputs, sigmas)

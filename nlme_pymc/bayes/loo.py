@@ -14,6 +14,7 @@ from nlme_pymc.inference.checks import check_counts
 from nlme_pymc.inference.importance.cloud import draw_cloud
 from nlme_pymc.inference.progress import progress
 from nlme_pymc.inference.solution import Seed
+from nlme_pymc.model.mixture import for_estimation
 from nlme_pymc.model.names import variable_name
 
 
@@ -52,7 +53,7 @@ def compute_subject_log_likelihood(
             "This needs a model with random effects from nl.to_pymc, and not of a FREM."
         )
     population, state, rng = (
-        ops[0].population,
+        for_estimation(ops[0].population.model, ops[0].population.data),
         fit.approximation.state,
         np.random.default_rng(random_seed),
     )
@@ -63,7 +64,9 @@ def compute_subject_log_likelihood(
         for name, free in zip(population.names, population.free)
         if free
     }
-    values = np.empty((posterior.sizes["chain"], posterior.sizes["draw"], population.n_subjects))
+    values = np.empty(
+        (posterior.sizes["chain"], posterior.sizes["draw"], population.study.n_subjects)
+    )
     with progress("Integrating", progressbar) as report:
         for index in np.ndindex(values.shape[:2]):
             report(f"chain {index[0]}, draw {index[1]}")
@@ -71,9 +74,8 @@ def compute_subject_log_likelihood(
                 population.unconstrained(declared | {k: v[index] for k, v in draws.items()})
             )
             proposal = state.proposal.moved(state.transport(distribution))
-            values[index] = draw_cloud(
-                compiled, distribution, proposal, points, rng
-            ).log_likelihoods
+            weighted = draw_cloud(compiled, distribution, proposal, points, rng)
+            values[index] = distribution.marginal(weighted.log_likelihoods)
     coords = {
         "chain": posterior.chain.values,
         "draw": posterior.draw.values,

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from nlme_pymc.model.individual import differing
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.names import variable_name
 
@@ -17,12 +18,14 @@ OF_FREM = {"covariate", "covariates", "covariate_mean", "covariate_sd", "measure
 
 
 class Names(NamedTuple):
-    """``phi`` is the variable of the random effects, and ``effect`` its second dimension."""
+    """``phi`` is the variable of the random effects, and ``effect`` its second dimension.
+    ``classes`` is that of a mixture's classes."""
 
     parameters: dict[str, str]
     endpoints: dict[str, str]
     phi: str
     effect: str
+    classes: str
 
 
 def choose_names(model: Model, reserved: set[str]) -> Names:
@@ -34,6 +37,12 @@ def choose_names(model: Model, reserved: set[str]) -> Names:
         taken.update([name, *(name + suffix for suffix in suffixes)])
         return name
 
-    parameters = {name: claim(name) for name, p in model.parameters.items() if p.omega > 0}
+    parameters = {name: claim(name) for name in differing(model)}
     endpoints = {name: claim(name, "_row", "_observed") for name in model.observations}
-    return Names(parameters, endpoints, claim("phi"), claim("effect"))
+    return Names(
+        parameters,
+        endpoints,
+        claim("phi"),
+        claim("effect"),
+        claim(f"{model.latent.column}_index") if model.latent else "",
+    )

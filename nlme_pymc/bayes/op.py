@@ -16,6 +16,7 @@ from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.engine.kernels.likelihood import tabulate
 from nlme_pymc.engine.threads import Threads
+from nlme_pymc.model.graph_values import SolvesStructure
 from nlme_pymc.model.population import Population
 
 # Compiled graphs hold these studies' addresses for the life of the process.
@@ -34,7 +35,7 @@ def _linked(population: Population) -> tuple[CompiledModel, str]:
     return _STUDIES[key]
 
 
-class Structure(Op):
+class Structure(SolvesStructure):
     """From ``x`` (subjects by entries) and the segment table: every observation's channels, and
     their derivatives in ``x``. A subject that cannot be solved gets NaN."""
 

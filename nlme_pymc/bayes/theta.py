@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from nlme_pymc.bayes.priors import block_name
+from nlme_pymc.bayes.priors import block_name, has_joint_prior
 from nlme_pymc.compiler.precision import double_precision
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.model.names import variable_name
@@ -21,6 +21,7 @@ class Theta:
         self._entries = [pt.as_tensor(entry) for entry in entries]
 
     def __getitem__(self, places: Any) -> Tensor:
+        places = places[-1] if isinstance(places, tuple) else places
         if np.ndim(places) == 0:
             return self._entries[places]
         return pt.stack([self._entries[k] for k in places])
@@ -38,7 +39,7 @@ def assemble(population: Population, variables: Mapping[str, Tensor]) -> tuple[T
     if len(covariance.places):
         spreads = spreads[covariance.places].set(theta[covariance.places])
     for block in covariance.blocks:
-        if block.free_correlations:
+        if has_joint_prior(population, block):
             root = values[block_name(population, block)]
             correlations = (root @ root.T)[np.tril_indices(len(block.dimensions), -1)]
             spreads = spreads[block.places].set(correlations)

@@ -247,6 +247,11 @@ class Data:
             subjects=pd.RangeIndex(1, len(counts) + 1, name="subject"),
         )
 
+    def repeated(self, times: int) -> Self:
+        """Each subject so many times in a row, under its own label."""
+        subjects = np.repeat(np.arange(self.n_subjects), times)
+        return self.resample(subjects)._edited(subjects=self.subjects[subjects])
+
     @property
     def digest(self) -> str:
         """A SHA-256 hash of what the records say, whatever file or frame they came from."""
@@ -266,6 +271,15 @@ class Data:
         The subjects are in its index, or in a column named like the data's own ID column.
         """
         return joining.joined(self, table, missing)
+
+    def with_covariates(self, columns: Mapping[str, np.ndarray]) -> Self:
+        """The study with further covariates, each with a value for every record."""
+        return self._edited(covariates=self.covariates.assign(**columns))
+
+    @property
+    def baseline(self) -> pd.DataFrame:
+        """The covariates at each subject's first record, indexed by its label."""
+        return self.covariates.iloc[self.first_records].set_axis(self.subjects)
 
     def column(self, name: str) -> pd.Series:
         """A covariate, with a value for each record."""

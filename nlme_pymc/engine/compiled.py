@@ -1,7 +1,7 @@
 """A model's compiled code, joined to one study's records."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,11 @@ from nlme_pymc.dynamics.generation import StructureGraph
 from nlme_pymc.dynamics.plan import SolverPlan
 from nlme_pymc.dynamics.schedule import schedule
 from nlme_pymc.engine.densities import Case, compile_densities
+from nlme_pymc.engine.endpoints import Endpoint, lay_out
 from nlme_pymc.engine.kernels import likelihood
 from nlme_pymc.engine.threads import Threads
+from nlme_pymc.model.errors import Error
 from nlme_pymc.model.events import TimeToEvent
-from nlme_pymc.model.observations import Error, Observation
 from nlme_pymc.model.population import Population
 
 # Relative error of one integration step, for estimation and for numbers that users read.
@@ -28,28 +29,6 @@ class Table(NamedTuple):
     channels: np.ndarray
     scores: np.ndarray
     failures: np.ndarray
-
-
-class Endpoint(NamedTuple):
-    """An observation model, with the positions of its observations, its channels and its sigmas."""
-
-    name: str
-    observation: Observation
-    rows: np.ndarray
-    channels: list[int]
-    entries: np.ndarray
-
-    def inputs(self, table: Any) -> list[Any]:
-        """Its arguments, from a table with observations and channels on its first two axes."""
-        own = table if len(self.rows) == _length(table) else table[self.rows]
-        return [own[:, k] for k in self.channels]
-
-    def sigmas(self, x: Any) -> dict[str, Any]:
-        return {key: np.exp(x[k]) for key, k in zip(self.observation.sigmas, self.entries)}
-
-
-def _length(table: Any) -> int:
-    return int(table.type.shape[0] if hasattr(table, "type") else len(table))
 
 
 class CompiledModel:
@@ -79,41 +58,40 @@ class CompiledModel:
 
     @cached_property
     def endpoints(self) -> list[Endpoint]:
-        found, entry = [], self.n_structural
-        for k, (name, observation) in enumerate(self.model.observations.items()):
-            channels = [self.model.trace.channels.index(a) for a in observation.arguments(name)]
-            entries, entry = (
-                entry + np.arange(len(observation.sigmas)),
-                entry + len(observation.sigmas),
-            )
-            found.append(
-                Endpoint(name, observation, np.flatnonzero(self.endpoint == k), channels, entries)
-            )
-        return found
+        return lay_out(self.model, self.data, self.endpoint, self.n_structural)
 
     @cached_property
     def normal_endpoints(self) -> list[Endpoint]:
-        """Those with a normal residual error, with only their uncensored rows."""
+        """Those with an independent normal residual error, with only their uncensored rows."""
         measured = self.data.observations.cens.to_numpy() == 0
         return [
             endpoint._replace(rows=endpoint.rows[measured[endpoint.rows]])
             for endpoint in self.endpoints
-            if isinstance(endpoint.observation, Error) and endpoint.observation.is_normal
+            if isinstance(endpoint.observation, Error)
+            and endpoint.observation.is_normal
+            and endpoint.link is None
         ]
 
     @cached_property
     def plan(self) -> int:
         """The plan's address, once it has the observation models too, which predictions skip."""
         rows = self.data.observations
-        kinds, values, back = np.zeros(len(rows), int), np.zeros(len(rows)), np.zeros(len(rows))
+        kinds, values = np.zeros(len(rows), int), np.zeros(len(rows))
         for _, observation, own, *_ in self.endpoints:
             kinds[own] = observation.kinds(rows.iloc[own])
             values[own] = observation.encode(rows.iloc[own])
-            back[own[1:]] = np.diff(own) * (np.diff(self.subject[own]) == 0)
+        links = np.zeros((len(rows), 5))
+        for endpoint in self.endpoints:
+            if link := endpoint.link:
+                endpoint.require_known_history(rows)
+                back, value = endpoint.rows - link.rows, endpoint.linked_values(rows.dv.to_numpy())
+                links[endpoint.rows] = np.transpose(
+                    [back, link.exists, value, link.time, link.elapsed]
+                )
         case, codes = pd.factorize(self.endpoint * (base := kinds.max() + 1) + kinds, sort=True)
         found = [divmod(code, base) for code in codes]
         names = list(self.model.observations)
-        self._observations = np.column_stack([case, values, rows.limit, back])
+        self._observations = np.column_stack([case, values, rows.limit, links])
         self._plan["observations"] = address(self._observations)
         cases = tuple(Case(names[k], int(kind)) for k, kind in found)
         self._plan["likelihood"] = compile_densities(self.model, cases)

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import pytensor.tensor as pt
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 
 from nlme_pymc.compiler.keys import graph_key
@@ -15,8 +13,10 @@ from nlme_pymc.compiler.precision import double_precision
 from nlme_pymc.compiler.source import Source, Tensor, derivatives, steady_parts
 from nlme_pymc.engine.kernels.likelihood import OBSERVATION_SIZE
 from nlme_pymc.model.model import Model
-from nlme_pymc.model.observations import Row
+from nlme_pymc.model.observations import Linked, Row
+from nlme_pymc.model.priors import unchecked
 from nlme_pymc.model.tracing import Trace
+from nlme_pymc.model.unrolling import without_arrays
 
 
 class Case(NamedTuple):
@@ -27,38 +27,44 @@ class Case(NamedTuple):
 
 
 class _Symbols(NamedTuple):
-    value: Tensor
-    limit: Tensor
-    back: Tensor
+    """``row`` follows the columns of the engine's observations, and ``linked`` are the channels at
+    the linked one. ``sigmas`` are the exponentials of those entries of x."""
+
+    row: list[Tensor]
     channels: list[Tensor]
-    previous: list[Tensor]
+    linked: list[Tensor]
     sigmas: list[Tensor]
+
+    @property
+    def of_observation(self) -> list[Tensor]:
+        return [*self.row, *self.channels, *self.linked]
 
 
 @double_precision()
 def _graphs(model: Model, cases: Sequence[Case]) -> tuple[_Symbols, list[Tensor]]:
-    names = model.trace.channels
-    channels, previous = ({name: pt.dscalar(name) for name in names} for _ in range(2))
-    sigmas = {k: {key: pt.dscalar(key) for key in o.sigmas} for k, o in model.observations.items()}
-    value, limit, back = pt.dscalars("value", "limit", "back")
-    densities = []
+    names, models = model.trace.channels, model.observations
+    channels, earlier = ({name: pt.dscalar(name) for name in names} for _ in range(2))
+    sigmas = {k: {key: pt.dscalar(key) for key in o.sigmas} for k, o in models.items()}
+    row, densities = [pt.dscalar() for _ in range(OBSERVATION_SIZE)], []
+    _, value, limit, _, *link = row
     for endpoint, kind in cases:
-        observation = model.observations[endpoint]
-        arguments = observation.arguments(endpoint)
-        earlier = [pt.switch(back > 0, previous[name], 0.0) for name in arguments]
-        row = Row(value, limit, [channels[name] for name in arguments], earlier)
-        density = observation.log_likelihood(kind, row, sigmas[endpoint])
+        observation = models[endpoint]
+        inputs = [channels[name] for name in observation.arguments(endpoint)]
+        if source := observation.source(endpoint):
+            theirs = [earlier[name] for name in models[source].arguments(source)]
+            linked = Linked(models[source], theirs, sigmas[source], *link)
+            inputs = observation.given(inputs, sigmas[endpoint], linked)
+        density = observation.log_likelihood(kind, Row(value, limit, inputs), sigmas[endpoint])
         if density.ndim:
             raise ValueError(f"The distribution of {endpoint!r} must be that of a single number.")
         densities.append(density)
     flat = [sigma for group in sigmas.values() for sigma in group.values()]
-    return _Symbols(value, limit, back, [*channels.values()], [*previous.values()], flat), densities
+    return _Symbols(row, [*channels.values()], [*earlier.values()], flat), densities
 
 
-def _stabilised(density: Tensor) -> Tensor:
+def _stabilised(density: Tensor, symbols: _Symbols) -> Tensor:
     """An invalid parameter gives -inf, and ``log(sigmoid(x))`` and its like do not overflow."""
-    checks: Any = dfs_rewriter(local_check_parameter_to_ninf_switch)
-    density = rewrite_graph(density, include=(), custom_rewrite=checks, clone=True)
+    density = without_arrays(unchecked(density), [*symbols.of_observation, *symbols.sigmas])
     return rewrite_graph(density, include=("canonicalize", "stabilize"))
 
 
@@ -72,7 +78,7 @@ def _write_case(
     for k, partial in by_sigma.items():
         source.line(f"s{k} += {source.values([partial * symbols.sigmas[k]], chain_rule=True)[0]}")
     with source.block("if width > 1"):
-        for array, inputs in (("now", symbols.channels), ("before", symbols.previous)):
+        for array, inputs in (("now", symbols.channels), ("before", symbols.linked)):
             for k, partial in derivatives(density, inputs).items():
                 (name,) = source.values([partial], chain_rule=True)
                 with source.block("for w in range(width - 1)"):
@@ -89,20 +95,19 @@ def _generate(symbols: _Symbols, densities: list[Tensor]) -> int:
     source.line(" = ".join(["total", *(f"s{k}" for k in sums), "0.0"]))
     with source.block("for w in range(n_structural)"):
         source.line("out[w] = 0.0")
-    densities = [*map(_stabilised, densities)]
+    densities = [_stabilised(density, symbols) for density in densities]
     by_sigma = [derivatives(density, symbols.sigmas) for density in densities]
     # What depends on the residual errors alone is computed once, before the rows.
-    of_row = [*symbols[:3], *symbols.channels, *symbols.previous]
     for density, partials in zip(densities, by_sigma):
         for graphs, chain_rule in (([density], False), ([*partials.values()], True)):
-            for part in steady_parts(graphs, of_row):
+            for part in steady_parts(graphs, symbols.of_observation):
                 source.values([part], chain_rule=chain_rule)
     with source.block("for j in range(count)"):
         source.line(f"row = at(rows, j * {OBSERVATION_SIZE})")
         source.line(f"now = at(table, j * {n_channels} * width)")
         source.line(f"before = at(now, -int(row[3]) * {n_channels} * width)")
-        source.bind({symbols.value: "row[1]", symbols.limit: "row[2]", symbols.back: "row[3]"})
-        for array, inputs in (("now", symbols.channels), ("before", symbols.previous)):
+        source.bind({variable: f"row[{k}]" for k, variable in enumerate(symbols.row)})
+        for array, inputs in (("now", symbols.channels), ("before", symbols.linked)):
             source.bind({variable: f"{array}[{k} * width]" for k, variable in enumerate(inputs)})
         for case, density in enumerate(densities):
             with source.block(f"if row[0] == {case}" if len(densities) > 1 else "if True"):
@@ -126,7 +131,7 @@ def compile_densities(model: Model, cases: tuple[Case, ...]) -> int:
     known = _BY_TRACE.setdefault(model.trace, {})
     if cases not in known:
         symbols, densities = _graphs(model, cases)
-        inputs = [*symbols[:3], *symbols.channels, *symbols.previous, *symbols.sigmas]
+        inputs = [*symbols.of_observation, *symbols.sigmas]
         key = (graph_key(inputs, densities), len(symbols.sigmas))
         if key not in _BY_GRAPH:
             _BY_GRAPH[key] = _generate(symbols, densities)

@@ -15,10 +15,14 @@ def at_boundary(near: Estimate, theta: np.ndarray) -> tuple[str, ...]:
     population, covariance = near.population, near.population.covariance
     values, visible = population.natural(theta), near.scales.visible
     flagged = np.zeros(len(theta), bool)
-    flagged[population.free] = np.diagonal(near.information) * near.scales.units**2 < _RUN_OFF
-    flagged &= [scale.family != "normal" for scale in population.scales]
+    information = np.full(len(theta), np.inf)
+    information[population.free] = np.diagonal(near.information)
+    flagged[population.free] = information[population.free] * near.scales.units**2 < _RUN_OFF
+    flagged &= np.isfinite(population.ranges).any(axis=1)
     flagged[covariance.pivots] = values[covariance.pivots] < visible
-    flagged[population.sigmas] |= theta[population.sigmas] <= near.scales.least_sigmas + VISIBLE
+    flagged[population.error_sizes] |= (
+        theta[population.error_sizes] <= near.scales.least_sigmas + VISIBLE
+    )
     for block in covariance.blocks:
         # A block is singular if some member adds nothing of its own to those before it.
         rows, columns = block.entries
@@ -26,4 +30,5 @@ def at_boundary(near: Estimate, theta: np.ndarray) -> tuple[str, ...]:
         least = np.where(visible > 0, visible, VISIBLE * values[covariance.pivots])
         open_ends = ~flagged[covariance.pivots[rows]] & ~flagged[covariance.pivots[columns]]
         flagged[block.places] = (own < least)[rows] & open_ends
+    flagged[population.penalty.at_ends(near.theta, information)] = True
     return tuple(name for name, is_at in zip(population.names, flagged & population.free) if is_at)

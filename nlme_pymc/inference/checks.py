@@ -47,8 +47,9 @@ def require_estimable(population: Population) -> None:
             "remove it from observations=, with the part of the structure that only it reads."
         )
     for effect in population.effects + population.varying_effects:
+        estimated = population.free[effect.places]
         constant = (effect.basis == effect.basis[:1]).all(axis=0)
-        if not len(effect.places) or (constant & population.free[effect.places]).any():
+        if not len(effect.places) or (constant & estimated).any():
             raise EstimationError(
                 f"{effect.term.column} does not vary enough in these data for its effect on "
                 f"{list(model.parameters)[effect.parameter]} to be estimated. Remove it, or fix it."

@@ -9,11 +9,13 @@ import numpy as np
 from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.inference import saem
 from nlme_pymc.inference.boundary import at_boundary
+from nlme_pymc.inference.classes import explore_classes
 from nlme_pymc.inference.importance.objective import ImportanceSampler
 from nlme_pymc.inference.importance.proposal import Proposal
 from nlme_pymc.inference.solution import Solution, Stream, generator
 from nlme_pymc.inference.symmetry import Symmetry
 from nlme_pymc.inference.trust_region import Estimate, Outcome, maximise
+from nlme_pymc.model.mixture import Mixture
 from nlme_pymc.model.population import Population
 
 # Budgets, which a fit that is going well never reaches.
@@ -57,9 +59,14 @@ class Estimator:
         self, rng: np.random.Generator, max_iterations: int, theta: np.ndarray | None = None
     ) -> Run:
         """SAEM from ``theta``, by default the model's values, and then the finish."""
-        found = saem.explore(
-            self.population, self.compiled, theta, rng, max_iterations, self.goes_on
-        )
+        if isinstance(self.population, Mixture):
+            found = explore_classes(
+                self.population, self.compiled, theta, rng, max_iterations, self.goes_on
+            )
+        else:
+            found = saem.explore(
+                self.population, self.compiled, theta, rng, max_iterations, self.goes_on
+            )
         rounds = max(MAX_ROUNDS * max_iterations // MAX_ITERATIONS, 1)
         run = self.run_from(found.history[-1], found.proposal, rng, rounds)
         solution = replace(
@@ -104,17 +111,22 @@ class Estimator:
     ) -> Solution:
         weighted = sampler.likelihood(path[-1], near, self.goes_on)
         proposal, moments = weighted.cloud.proposal, Proposal.single(*weighted.moments)
-        log_likelihoods = weighted.log_likelihoods
+        log_likelihoods, distribution = (
+            weighted.log_likelihoods,
+            self.population.distribution(path[-1]),
+        )
         if weighted is near.state.weighted:
-            distribution = self.population.distribution(path[-1])
             transport = near.state.transport(distribution)
             proposal, moments = proposal.moved(transport), moments.moved(transport)
             log_likelihoods = near.expansion.moved(distribution).log_likelihoods
+        probabilities = distribution.responsibilities(log_likelihoods).reshape(
+            -1, distribution.n_classes
+        )
         return Solution(
             path[-1],
             *moments.main,
             proposal,
-            log_likelihoods,
+            distribution.marginal(log_likelihoods),
             weighted.block_errors,
             near.score_errors.T @ near.score_errors,
             np.array(path),
@@ -125,4 +137,6 @@ class Estimator:
             failed_solves=sampler.failed_solves,
             seed=self.seed,
             precision=self.precision,
+            penalty=self.population.penalty(path[-1]),
+            class_probabilities=probabilities if distribution.n_classes > 1 else None,
         )

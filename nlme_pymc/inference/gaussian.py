@@ -11,13 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlme_pymc.model.distribution import PopulationDistribution
-
-
-def total_minus2ll(log_likelihoods: np.ndarray) -> float:
-    """Infinite if any subject has no likelihood."""
-    total = -2 * float(log_likelihoods.sum())
-    return total if np.isfinite(total) else np.inf
+from nlme_pymc.model.distribution import PopulationDistribution, rows_of
 
 
 def outer(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -179,7 +173,18 @@ class Expansion:
 
     @cached_property
     def minus2ll(self) -> float:
-        return total_minus2ll(self.log_likelihoods)
+        """With the priors' penalty."""
+        return self.distribution.objective(self.log_likelihoods)
+
+    @cached_property
+    def responsibilities(self) -> np.ndarray:
+        return self.distribution.responsibilities(self.log_likelihoods)
+
+    def weighed(self, matrices: np.ndarray) -> np.ndarray:
+        """Each row's matrix, times the row's probability in a mixture."""
+        if self.distribution.n_classes == 1:
+            return matrices
+        return np.asarray(self.responsibilities[:, None, None] * matrices)
 
     @cached_property
     def excess(self) -> np.ndarray:
@@ -245,4 +250,5 @@ class Expansion:
 
     def take(self, subjects: np.ndarray) -> "Expansion":
         arrays = (self.log_likelihoods, self.scores, self.information, self.spread_scores)
-        return Expansion(self.distribution.take(subjects), *(array[subjects] for array in arrays))
+        rows = rows_of(subjects, self.distribution.n_classes)
+        return Expansion(self.distribution.take(rows), *(array[rows] for array in arrays))

@@ -6,8 +6,9 @@ import scipy
 from nlme_pymc.data.records import Data
 from nlme_pymc.dynamics.schedule import time_after_dose
 from nlme_pymc.engine.compiled import CompiledModel
+from nlme_pymc.model.errors import Error
 from nlme_pymc.model.model import Model
-from nlme_pymc.model.observations import Error
+from nlme_pymc.model.numbers import sigma_names
 from nlme_pymc.model.population import Population
 
 # Each name's size, as a factor on powers of a typical amount, concentration and time.
@@ -39,7 +40,7 @@ class PooledFit:
             names,
             [list(population.model.parameters).index(n) for n in names],
         )
-        self._start = population.start[population.typical[self._entries]]
+        self._start = population.start[[population.typical[k] for k in self._entries]]
         self._observed = compiled.data.observations.dv.to_numpy()
         self.endpoints = [
             e for e in compiled.endpoints if isinstance(e.observation, Error) and len(e.rows)
@@ -76,7 +77,8 @@ class PooledFit:
         doses, since, values = doses[doses > 0], since[since > 0], values[values > 0]
         if not (len(doses) and len(since) and len(values)):
             return []
-        scales = np.log([doses.median(), np.quantile(values, 0.9), np.mean(since)])
+        unit = self._compiled.model.values.get("unit_scale_pop", 1.0)
+        scales = np.log([unit * doses.median(), np.quantile(values, 0.9), np.mean(since)])
         factors, powers = zip(*(_SIZES.get(name, (np.nan, _TIME)) for name in self._names))
         sizes = [np.log(factors) + powers @ (scales + np.log([1, 1, k])) for k in _TIME_FACTORS]
         return [np.nan_to_num(size - self._start) for size in sizes]
@@ -102,7 +104,7 @@ def with_guesses(model: Model, data: Data) -> Model:
     """Replace each ``nl.auto`` by a value from a pooled fit, which starts from dimensional analysis."""
     if not (unknown := model.guessed):
         return model
-    names = [name for name in model.parameters if f"{name}_pop" in unknown]
+    names = [name for name in model.parameters if model.flat_name(name) in unknown]
     for name in names:
         if name not in _SIZES:
             raise ValueError(
@@ -116,9 +118,9 @@ def with_guesses(model: Model, data: Data) -> Model:
                 "Starting values need doses, and concentrations after them. Give your own."
             )
         shifts = pooled.best(anchors, anchors[0])
-        values = {f"{name}_pop": float(np.exp(shift)) for name, shift in zip(names, shifts)}
+        values = {model.flat_name(name): float(np.exp(shift)) for name, shift in zip(names, shifts)}
     for endpoint, level in zip(pooled.endpoints, pooled.levels, strict=True):
-        for key, flat in endpoint.observation.flat_names(endpoint.name).items():
+        for key, flat in sigma_names(model, endpoint.name).items():
             combined = "prop" in endpoint.observation.sigmas
             values[flat] = level * (_MINOR_PART if combined else _ERROR) if key == "add" else _ERROR
     return model.with_values(**{name: values.get(name, 1.0) for name in unknown})
@@ -126,8 +128,10 @@ def with_guesses(model: Model, data: Data) -> Model:
 
 def _scalable(population: Population) -> list[str]:
     model = population.model
-    lognormal = [name for name, p in model.parameters.items() if p.scale.family == "lognormal"]
-    return [name for name in lognormal if f"{name}_pop" not in model.fixed]
+    lognormal = [name for name, p in model.parameters.items() if p.scale.is_logarithmic]
+    return [
+        name for name in lognormal if model.flat_name(name) in model.values.keys() - model.fixed
+    ]
 
 
 def after_pooled_fit(
@@ -135,7 +139,7 @@ def after_pooled_fit(
 ) -> np.ndarray:
     """``theta``, moved as little as will make its typical curve follow the data."""
     pooled = PooledFit(population, compiled, names := _scalable(population))
-    theta, places = theta.copy(), population.places([f"{name}_pop" for name in names])
+    theta, places = theta.copy(), population.places([*map(population.model.flat_name, names)])
     if names and pooled.endpoints:
         shifts = (theta - population.start)[places]
         theta[places] = population.start[places] + pooled.best([shifts], shifts)
@@ -152,7 +156,7 @@ def rescued(population: Population, compiled: CompiledModel, theta: np.ndarray) 
     theta = theta.copy()
     for endpoint, level in zip(pooled.endpoints, pooled.levels, strict=True):
         # Where one part of a combined error starts near 0, the likelihood is too flat for it to grow.
-        if {"add", "prop"} <= (flat := endpoint.observation.flat_names(endpoint.name)).keys():
+        if {"add", "prop"} <= (flat := sigma_names(population.model, endpoint.name)).keys():
             places = population.places([flat["add"], flat["prop"]])
             least = np.where(
                 population.free[places], np.log([_MINOR_PART * level, _MINOR_PART]), -np.inf
@@ -175,5 +179,7 @@ def rescued(population: Population, compiled: CompiledModel, theta: np.ndarray) 
     # Values that were roughly right keep their meaning, such as which side of a flip-flop they are on.
     plausible = abs(nearest).max() < _FAR / 1.5
     keeps = plausible and _CLEARLY_BETTER * pooled.misfit(nearest)[0] < pooled.misfit(widest)[0]
-    theta[population.places([f"{name}_pop" for name in names])] += nearest if keeps else widest
+    theta[population.places([*map(population.model.flat_name, names)])] += (
+        nearest if keeps else widest
+    )
     return theta

@@ -58,7 +58,7 @@ def _scattered(
     along those the steps are long leaps.
     """
     population, theta = estimator.population, saem.widened(estimator.population)
-    typical = np.isin(near.derivatives.places, population.typical)
+    typical = np.isin(near.derivatives.places, [*population.typical.values()])
     places, units = near.derivatives.places[typical], near.scales.units[typical]
     sizes, axes = np.linalg.eigh(
         near.information[np.ix_(typical, typical)] * np.outer(units, units)

@@ -19,15 +19,16 @@ def flattened(
     """``information``, lowered along the profiles of such numbers where the scores refute it. None if
     they do not."""
     population = derivatives.population
-    scores = derivatives.subject_scores(expansion.scores, expansion.spread_scores) * units
+    scores = derivatives.subject_scores(expansion) * units
     shared = np.isin(derivatives.places, population.shared_places(derivatives.theta))
     # By chance, a sample's products shrink in some direction as far as Marchenko and Pastur's edge.
     edge = max(1 - np.sqrt(len(units) / len(scores)), 0.0) ** 2
     if not (edge and shared.any() and len(population.random)):
         return None
     scale = np.outer(units, units)
-    stated = information * scale + LEAST_DAMPING * np.eye(len(units))
-    fisher = derivatives.expected_information(expansion.information) * scale
+    sizes, axes = np.linalg.eigh(information * scale)
+    stated = axes * (abs(sizes) + LEAST_DAMPING + 1e-12 * sizes[-1]) @ axes.T
+    fisher = derivatives.data_information(expansion) * scale
     shown = stated - fisher + scores.T @ scores / edge
     profiles = np.linalg.qr(np.linalg.inv(shown)[:, shared])[0]
     shares, axes = scipy.linalg.eigh(*(profiles.T @ each @ profiles for each in (shown, stated)))

@@ -155,7 +155,7 @@ def widened(population: Population) -> np.ndarray:
     units = np.where(np.isfinite(population.entry_units), population.entry_units, sizes)
     least = _LEAST_STARTING_OMEGA * units[population.random] * population.free[pivots]
     return population.covariance.with_least_pivots(
-        theta, least * (population.random < len(population.typical))
+        theta, least * (population.random < population.n_parameters)
     )
 
 
@@ -174,9 +174,9 @@ def _iterate(
         Newton(information + simulator.doubt(derivatives), scales.units),
     )
     step[population.free] = _GAIN * newton.target(score, np.zeros(len(score)), _RADIUS)[0]
-    step[population.sigmas] = np.maximum(
-        step[population.sigmas],
-        np.maximum(np.log(_ANNEALING), scales.least_sigmas - theta[population.sigmas]),
+    step[population.error_sizes] = np.maximum(
+        step[population.error_sizes],
+        np.maximum(np.log(_ANNEALING), scales.least_sigmas - theta[population.error_sizes]),
     )
     least = np.maximum(_ANNEALING * theta[pivots], scales.visible)
     step[pivots] = np.maximum(step[pivots], least - theta[pivots]) * population.free[pivots]
@@ -192,7 +192,8 @@ def explore(
     rng: np.random.Generator, max_iterations: int, goes_on: Callable[[str], bool],
 ) -> Exploration:  # fmt: skip
     """Iterate from ``theta``, by default the model's values, until the steps no longer add up."""
-    history = [rescued(population, compiled, widened(population)) if theta is None else theta]
+    theta = rescued(population, compiled, widened(population)) if theta is None else theta
+    history = [population.within_priors(theta)]
     simulator = Simulator(compiled, population.distribution(history[0]), rng)
     # At their modes, chains would make every scatter look too small.
     for _ in range(WINDOW // 3):

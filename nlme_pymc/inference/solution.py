@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlme_pymc.inference.gaussian import total_minus2ll
 from nlme_pymc.inference.importance.proposal import Proposal
 
 
@@ -53,7 +52,7 @@ class Solution:
     Attributes
     ----------
     centre, covariance
-        The conditional moments of each subject's random entries.
+        The conditional moments of each subject's random entries; in a mixture, for each class.
     block_errors
         Terms whose squares add up to the Monte Carlo variance of -2LL.
     score_noise
@@ -69,6 +68,8 @@ class Solution:
         What the last cloud's points came from, and the factor on their usual number.
     optima
         Every distinct optimum that was found, if more than one was sought, this one first.
+    penalty
+        What the priors add to -2LL.
     uncertainty
         The estimates' covariance by importance sampling, and which of them are unidentified, if a
         file gave those. Otherwise a fit computes them when asked.
@@ -91,7 +92,10 @@ class Solution:
     boundary: tuple[str, ...] = ()
     optima: tuple[LocalOptimum, ...] = ()
     uncertainty: tuple[np.ndarray, np.ndarray] | None = None
+    penalty: float = 0.0
+    class_probabilities: np.ndarray | None = None
 
     @property
     def minus2ll(self) -> float:
-        return total_minus2ll(self.log_likelihoods)
+        """With the penalty."""
+        return self.penalty - 2 * float(self.log_likelihoods.sum())

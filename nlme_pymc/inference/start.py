@@ -8,7 +8,7 @@ from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.inference.checks import EstimationError
 from nlme_pymc.inference.modes import CAUTION, climb
 from nlme_pymc.model.distribution import PopulationDistribution
-from nlme_pymc.model.observations import Error
+from nlme_pymc.model.errors import Error
 
 # Draws for a subject whose typical values are hopeless, and then for one that still has no likelihood.
 _TRIES = (24, 400)
@@ -77,7 +77,7 @@ def _explain(
     channels = dict(zip(compiled.model.trace.channels, table.channels[k, :, 0], strict=True))
     inputs = {name: channels[name] for name in observation.arguments(endpoint)}
     remedy = "Change the starting values, or correct the row."
-    if isinstance(observation, Error) and not any(inputs.values()):
+    if isinstance(observation, Error) and not next(iter(inputs.values())):
         remedy = (
             "This error model has no spread at a prediction of 0. Give it an additive part, as in "
             "nl.error(add=..., prop=...), or leave such rows out with MDV=1, or model a baseline."

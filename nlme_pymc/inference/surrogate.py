@@ -42,7 +42,7 @@ class Scales(NamedTuple):
 
     def bounded(self, population: Population, theta: np.ndarray, share: float = 1.0) -> np.ndarray:
         theta = population.covariance.with_least_pivots(theta, share * self.visible)
-        theta[population.sigmas] = np.maximum(theta[population.sigmas], self.least_sigmas)
+        theta[population.error_sizes] = np.maximum(theta[population.error_sizes], self.least_sigmas)
         return theta
 
     def closed(self, population: Population, theta: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ def scales_at(
     return Scales(
         derivatives.units(units),
         shared,
-        np.where(population.free[population.sigmas], least, -np.inf),
+        np.where(population.free[population.error_sizes], least, -np.inf),
     )
 
 

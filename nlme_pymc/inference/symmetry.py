@@ -56,7 +56,7 @@ def find_symmetries(
 ) -> list[Symmetry]:
     """Those that hold for the best-sampled subjects, near these ``positions`` of theirs."""
     parameters = compiled.model.parameters.values()
-    entries = [k for k, parameter in enumerate(parameters) if parameter.scale.family == "lognormal"]
+    entries = [k for k, parameter in enumerate(parameters) if parameter.scale.is_logarithmic]
     if not 2 <= len(entries) <= _MOST_PARAMETERS:
         return []
     size, (matrices, flips) = (

@@ -42,7 +42,7 @@ MOST_NOISE = 1.0
 class Estimate:
     """The likelihood at ``theta``, as an objective estimated it.
 
-    ``errors`` is an expansion whose scores, subject by subject, are a draw of the Monte Carlo error in
+    ``errors`` is an expansion whose values, subject by subject, are a draw of the Monte Carlo error in
     those of ``expansion``. ``mc_error`` is that of -2LL. ``tolerance`` is a decrement too
     small to matter; the step that it stands for is still taken. ``state`` is the objective's own.
     """
@@ -65,7 +65,7 @@ class Estimate:
 
     @cached_property
     def score_errors(self) -> np.ndarray:
-        return self.derivatives.subject_scores(self.errors.scores, self.errors.spread_scores)
+        return self.derivatives.score_errors(self.expansion, self.errors)
 
     @cached_property
     def information(self) -> np.ndarray:
@@ -147,7 +147,7 @@ def _along_ridge(estimate: Estimate, radius: float) -> Step | None:
     offset = (theta - estimate.theta)[population.free]
     promise = offset @ (2 * score - estimate.ridge_information @ offset)
     expansion = moved_to(population, estimate.expansion, theta)
-    return expansion and Step(optimum, theta, expansion, float(promise))
+    return None if expansion is None else Step(optimum, theta, expansion, float(promise))
 
 
 @dataclass
@@ -203,9 +203,14 @@ def actual_fall(current: Estimate, step: Step, trial: Estimate) -> float:
     what the surrogate's score missed at the step's end, unless the values plainly say otherwise."""
     change = trial.expansion.distribution
     start = current.expansion.distribution
-    missed = np.vdot(trial.expansion.scores - step.expansion.scores, change.means - start.means)
-    growth = change.covariance - start.covariance
-    missed += np.sum((trial.expansion.spread_scores - step.expansion.spread_scores) * growth) / 2
+    found, expected, growth = trial.expansion, step.expansion, change.covariance - start.covariance
+    by_row = np.vecdot(found.scores - expected.scores, change.means - start.means)
+    by_row += ((found.spread_scores - expected.spread_scores) * growth).sum(axis=(1, 2)) / 2
+    # In a mixture, the classes' weights may have been missed as well.
+    gains = expected.log_likelihoods - current.expansion.log_likelihoods
+    gains = gains.reshape(-1, change.n_classes) + change.log_shares - start.log_shares
+    missed = found.responsibilities @ by_row
+    missed += (found.responsibilities - expected.responsibilities) @ gains.ravel()
     surrogate = current.expansion.minus2ll - step.expansion.minus2ll
     direct, error = (
         current.expansion.minus2ll - trial.expansion.minus2ll,

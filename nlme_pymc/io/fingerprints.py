@@ -21,7 +21,7 @@ def _with_gaps_filled(frem: Frem) -> Model:
         name: [replace(t, fill="ref") if np.isnan(t.basis(frem.data)).any() else t for t in terms]
         for name, terms in frem.start.effects.items()
     }
-    return frem.start.without_effects().with_effects(**effects).with_values(**frem.start.values)
+    return frem.start.with_only_effects(effects)
 
 
 def _log_likelihoods(result: Fit | Frem) -> np.ndarray:

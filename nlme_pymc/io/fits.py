@@ -8,6 +8,7 @@ from nlme_pymc.inference.solution import LocalOptimum, Solution
 from nlme_pymc.io.coordinates import read_optimum, read_values, write_optimum, write_values
 from nlme_pymc.io.document import Document, positions, shaped
 from nlme_pymc.io.recipes import RecipeReader, RecipeWriter
+from nlme_pymc.model.mixture import for_estimation
 from nlme_pymc.model.population import Population
 from nlme_pymc.results.fit import Fit
 
@@ -38,6 +39,7 @@ def write_fit(fit: Fit, recipes: RecipeWriter) -> Document:
         "history": {"names": [*fit.history], "values": fit.history.to_numpy()},
         "finishing_rounds": solution.rounds,
         "log_likelihoods": solution.log_likelihoods,
+        "class_probabilities": solution.class_probabilities,
         "mc_errors": solution.block_errors,
         "conditional": {"means": solution.centre, "covariances": solution.covariance},
         "proposal": {
@@ -59,7 +61,9 @@ def _read_solution(fit: Document, population: Population, history: pd.DataFrame)
         centre=shaped(fit["conditional"]["means"], subjects, size),
         covariance=shaped(fit["conditional"]["covariances"], subjects, size, size),
         proposal=_read_proposal(fit["proposal"], subjects, size),
-        log_likelihoods=shaped(fit["log_likelihoods"], subjects),
+        log_likelihoods=shaped(fit["log_likelihoods"], population.study.n_subjects),
+        penalty=population.penalty(optimum.theta),
+        class_probabilities=_read_classes(fit, population),
         block_errors=np.asarray(fit["mc_errors"], dtype=float),
         history=np.array([read_values(row, population) for row in history.to_dict("records")]),
         rounds=int(fit["finishing_rounds"]),
@@ -81,6 +85,12 @@ def _read_solution(fit: Document, population: Population, history: pd.DataFrame)
     )
 
 
+def _read_classes(fit: Document, population: Population) -> np.ndarray | None:
+    if population.n_classes == 1:
+        return None
+    return shaped(fit["class_probabilities"], population.study.n_subjects, population.n_classes)
+
+
 def _read_proposal(proposal: Document, subjects: int, size: int) -> Proposal:
     components = proposal["shares"].shape[-1]
     return Proposal(
@@ -93,7 +103,7 @@ def _read_proposal(proposal: Document, subjects: int, size: int) -> Proposal:
 
 def read_fit(fit: Document, recipes: RecipeReader) -> Fit:
     model, names = recipes.model(fit["model"]), fit["history"]["names"]
-    population = Population(model, recipes.data)
+    population = for_estimation(model, recipes.data)
     history = pd.DataFrame(fit["history"]["values"], columns=names).rename_axis("iteration")
     history = history.iloc[:, positions(population.names, names)]
     result = Fit(

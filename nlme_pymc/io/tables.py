@@ -29,7 +29,8 @@ def tables_of(result: Result) -> dict[str, pd.DataFrame]:
         }
     if not isinstance(result, Fit):
         raise TypeError(f"Pass a fit, a search or a FREM, not {type(result).__name__}.")
-    likelihood = {k: v for k, v in vars(result.likelihood()).items() if k != "by_subject"}
+    left_out = {"by_subject"} if result.start.priors else {"by_subject", "penalty"}
+    likelihood = {k: v for k, v in vars(result.likelihood()).items() if k not in left_out}
     likelihood |= {"converged": result.verdict}
     return {
         "estimates": result.summary(),

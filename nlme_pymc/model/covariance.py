@@ -5,7 +5,7 @@ ordinary values of theta. A block with a fixed number has its standard deviation
 F, and its correlations in C.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,13 +23,14 @@ class Block:
     """Correlated dimensions, and for each pair below the diagonal its place in ``theta``.
 
     ``free_correlations`` is whether all of those are estimated, and ``is_factor`` whether the
-    standard deviations are too.
+    standard deviations are too. ``repeats`` are the dimensions of the block on later occasions.
     """
 
     dimensions: np.ndarray
     places: np.ndarray
     free_correlations: bool
     is_factor: bool
+    repeats: Iterable[np.ndarray] = ()
 
     @property
     def entries(self) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +59,9 @@ class Covariance:
         of_factor[np.searchsorted(self.places, self.pivots), range(size), range(size)] = 1.0
         for block in self.blocks:
             target = of_factor if block.is_factor else of_correlation
-            target[(np.searchsorted(self.places, block.places), *block.entries)] = 1.0
+            for dimensions in (block.dimensions, *block.repeats):
+                entries = replace(block, dimensions=dimensions).entries
+                target[(np.searchsorted(self.places, block.places), *entries)] = 1.0
         return of_factor, of_correlation + of_correlation.mT
 
     @cached_property

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import explicit_graph_inputs
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.dynamics.composition import name_of
 from nlme_pymc.dynamics.equations import Route
+from nlme_pymc.model import numbers
 from nlme_pymc.model.parameters import Auto, Fixed
 
 if TYPE_CHECKING:
@@ -48,6 +50,11 @@ def formula(value: Tensor, binding: int = 0, depth: int = 0) -> str:
     return f"({text})" if strength < binding else text
 
 
+def _whole_or_named(value: Tensor) -> str:
+    text, inputs = formula(value), explicit_graph_inputs([value])
+    return f"f({', '.join(sorted(str(x.name) for x in inputs))})" if "..." in text else text
+
+
 def _route(route: Route) -> str:
     defaults = {"lag": "0", "bioavailability": "1", "duration": "", "rate": "", "zero_order": ""}
     options = "".join(
@@ -77,24 +84,46 @@ def _structure(model: "Model") -> list[str]:
 def _parameters(model: "Model") -> list[str]:
     lines = []
     for name, parameter in model.parameters.items():
-        parts = [parameter.scale.describe(f"{name}_pop")]
+        parts = []
+        if parameter.typical is not None:
+            parts.append(parameter.scale_of_typical.describe(model.flat_name(name)))
+        if name in model.trace.formulas:
+            parts.append(parameter.scale.describe(_whole_or_named(model.trace.formulas[name])))
         for term in model.effects.get(name, ()):
             parts.append(term.describe(term.coefficient_names(name) or [term.stem(name)]))
         parts += [f"eta_{name}"] * (parameter.omega > 0) + [f"kappa_{name}"] * (parameter.iov > 0)
-        lines.append(f"{parameter.scale.describe(name)} = {' + '.join(parts)}")
-    return lines + [f"correlated: {', '.join(f'eta_{n}' for n in block)}" for block in model.blocks]
+        if parts != [parameter.scale.describe(name)]:
+            lines.append(f"{parameter.scale.describe(name)} = {' + '.join(parts)}")
+    for effect, pairs in (("eta", model.correlations), ("kappa", model.occasion_correlations)):
+        for block in numbers.blocks(model, pairs):
+            lines.append(f"correlated: {', '.join(f'{effect}_{name}' for name in block)}")
+    spreads = {model.flat_name(name, "omega"): name for name in model.parameters}
+    renamed = [flat for flat in model.aliases.values() if flat in spreads]
+    return lines + [f"eta_{spreads[flat]} ~ Normal(0, {flat})" for flat in renamed]
+
+
+def _observations(model: "Model") -> list[str]:
+    lines = []
+    for endpoint, observation in model.observations.items():
+        text = observation.describe(endpoint)
+        for usual in observation.flat_names(endpoint).values():
+            text = text.replace(usual, model.aliases.get(usual, usual))
+        lines.append(f"{endpoint} ~ {text}")
+    return lines
 
 
 def describe(model: "Model") -> str:
     sections = {
         f"Structure: {name_of(model.structure)}": _structure(model),
         "Parameters": _parameters(model),
-        "Observations": [f"{k} ~ {o.describe(k)}" for k, o in model.observations.items()],
+        "Observations": _observations(model),
         "Values": [
             f"{k} = {'auto' if isinstance(v, Auto) else f'{v:.4g}'}{' (fixed)' * isinstance(v, Fixed)}"
             for k, v in model.values.items()
         ],
     }
+    if model.priors:
+        sections["Priors"] = [f"{name} ~ {prior}" for name, prior in model.priors.items()]
     return "\n".join(
         line for title, lines in sections.items() for line in [title, *(f"  {x}" for x in lines)]
     )

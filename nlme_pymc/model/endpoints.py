@@ -3,6 +3,7 @@
 from nlme_pymc.data.cells import label
 from nlme_pymc.data.records import Data
 from nlme_pymc.dynamics.routing import all_routes, routes_of
+from nlme_pymc.model.columns import with_columns
 from nlme_pymc.model.model import Model
 
 
@@ -18,9 +19,13 @@ def _are_all_central(model: Model, data: Data) -> bool:
 
 
 def observed_by(model: Model, data: Data) -> Data:
-    """``data`` with just the endpoints that ``model`` describes."""
+    """``data`` with just the endpoints that ``model`` describes, and the columns that it adds."""
     if not isinstance(model, Model) or not isinstance(data, Data):
         raise TypeError("Pass an nl.Model, then an nl.Data: nl.Data(frame) or nl.read_data(path).")
+    return with_columns(_with_its_endpoints(model, data), model.columns)
+
+
+def _with_its_endpoints(model: Model, data: Data) -> Data:
     if len(model.observations) == 1 and not data.endpoints_are_named:
         if len(data.endpoints) == 1:
             return data

@@ -1,6 +1,7 @@
 """The observation model for times to events."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,8 @@ import pytensor.tensor as pt
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.data.cells import refuse
-from nlme_pymc.model.observations import N_KINDS, Observation, OfOutput, Row, Values
+from nlme_pymc.model.lowering import where
+from nlme_pymc.model.observations import N_KINDS, Linked, Observation, OfOutput, Row, Values
 
 # Kinds of row, numbered after those of censoring.
 ENTRY, FOLLOW_UP = N_KINDS, N_KINDS + 1
@@ -29,22 +31,35 @@ class TimeToEvent(OfOutput):
         return {cumulative: hazard}
 
     def distribution(self, inputs: list[Tensor], sigmas: Values) -> Tensor:
-        """That of the number of events while the cumulative hazard rises by ``inputs[1]``."""
+        """That of the number of events while the cumulative hazard rises by the last input."""
         if self.repeated:
-            return pm.Poisson.dist(inputs[1])
-        return pm.Bernoulli.dist(-pt.expm1(-inputs[1]))
+            return pm.Poisson.dist(inputs[-1])
+        return pm.Bernoulli.dist(-pt.expm1(-inputs[-1]))
 
-    def inputs_of(self, row: Row) -> list[Tensor]:
-        return [row.inputs[0], row.inputs[1] - row.previous[1]]
+    def source(self, endpoint: str) -> str:
+        return endpoint
+
+    def links(self, rows: pd.DataFrame, sources: pd.DataFrame) -> np.ndarray:
+        """No hazard accrues before an entry, so that is its own previous row."""
+        return np.where(
+            self.kinds(rows) == ENTRY, np.arange(len(rows)), super().links(rows, sources)
+        )
+
+    def given(self, inputs: list[Any], sigmas: Values, linked: Linked) -> list[Any]:
+        return [*inputs, inputs[1] - where(linked.exists, linked.inputs[1], 0.0)]
+
+    @property
+    def n_inputs(self) -> int:
+        return 3
 
     def log_likelihood(self, kind: int, row: Row, sigmas: Values) -> Tensor:
-        hazard, exposure = self.inputs_of(row)
+        hazard, _, exposure = row.inputs
         if kind == ENTRY:
             return pt.zeros_like(row.value)
         if not self.interval:
             at_event = pt.log(hazard) - exposure
         elif self.repeated:
-            at_event = pm.logp(self.distribution([hazard, exposure], sigmas), row.value)
+            at_event = pm.logp(self.distribution(row.inputs, sigmas), row.value)
         else:
             at_event = pt.log1mexp(-exposure)
         return pt.switch(hazard < 0, -np.inf, pt.switch(row.value > 0, at_event, -exposure))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nlme_pymc.data.cells import label
+from nlme_pymc.model.latent import Latent
 from nlme_pymc.model.terms import (
     Categorical,
     HockeyStick,
@@ -32,6 +33,9 @@ def power(column: str, ref: float | None = None, **options: Any) -> Term:
     at
         For a column that changes within subjects: ``"baseline"`` or ``"mean"`` takes one value for
         each subject. By default the effect follows the column.
+    name
+        The coefficient's whole name. By default a parameter's second term on one column has
+        ``_2`` after the usual one, and so on.
     """
     return Power(column, ref, **options)
 
@@ -61,6 +65,15 @@ def transformed(
 ) -> Term:
     """``beta * (function(column) - function(ref))``, for a function of a NumPy array."""
     return Transformed(column, ref, function=function, **options)
+
+
+def latent(name: str, levels: int = 2) -> Term:
+    """A coefficient for each level but the first of a class that nobody observed: a mixture.
+
+    The levels are numbered from 1, and their shares, ``share_<name>_2`` and so on, are estimated.
+    Terms with one ``name`` on several parameters follow the same class.
+    """
+    return Latent(name, levels=levels)
 
 
 def categorical(

@@ -15,7 +15,7 @@ import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -55,7 +55,18 @@ class Graph:
 
         return Graph(derivative, *self.ranks, *(self.ranks[k] for k in moving))
 
+    def partial(self, position: int) -> "Graph":
+        """The derivative of a scalar in one of its scalar arguments."""
+
+        def derivative(*inputs: Tensor) -> Tensor:
+            return pytensor.grad(
+                self.definition(*inputs), inputs[position], disconnected_inputs="ignore"
+            )
+
+        return Graph(derivative, *self.ranks)
+
     @cached_property
+    @double_precision()
     def _core(self) -> tuple[list[Tensor], Tensor]:
         inputs = _symbols(self.ranks)
         return inputs, _simplified(self.definition(*inputs))
@@ -67,9 +78,38 @@ class Graph:
         return vectorize_graph(output, dict(zip(inputs, tensors, strict=True)))
 
 
+where = Graph(pt.switch, SCALAR, SCALAR, SCALAR)
+
+
+def graph_of(output: Tensor, inputs: Sequence[Tensor]) -> Graph:
+    """An expression in some scalars, as a function of them."""
+    return Graph(
+        lambda *new: clone_replace(output, dict(zip(inputs, new))), *[SCALAR] * len(inputs)
+    )
+
+
 def graph(*ranks: int) -> Callable[[Callable[..., Tensor]], Graph]:
     """Decorate a definition, given the rank of each of its arguments."""
     return lambda definition: Graph(definition, *ranks)
+
+
+def evaluate_leaf(variable: Tensor) -> Any:
+    return variable.data if isinstance(variable, Constant) else variable.get_value()
+
+
+def evaluate(output: Tensor, known: dict[Tensor, Any] | None = None) -> np.ndarray:
+    """A graph's value, with nothing compiled. ``known`` has some values, and keeps those found."""
+    known = {} if known is None else known
+
+    def value(variable: Tensor) -> Any:
+        return known[variable] if variable in known else evaluate_leaf(variable)
+
+    with np.errstate(all="ignore"):
+        for node in toposort([output], blockers=known):
+            storage: Any = [[None] for _ in node.outputs]
+            node.op.perform(node, [*map(value, node.inputs)], storage)
+            known.update(zip(node.outputs, (cell[0] for cell in storage)))
+    return np.asarray(value(output))
 
 
 def _symbols(ranks: Sequence[int]) -> list[Tensor]:
@@ -106,13 +146,21 @@ def _lower(inputs: list[Tensor], output: Tensor) -> Callable[..., Any]:
     """Write the graph as a Python function of arrays."""
     names = {variable: f"x{k}" for k, variable in enumerate(inputs)}
     lines, scope = [f"def lowered({', '.join(names.values())}):"], dict[str, Any]()
+
+    def operand(variable: Tensor, as_float: bool) -> str:
+        if variable in names:
+            return names[variable]
+        value = evaluate(variable)
+        # To NumPy, the reciprocal of a whole number is 0.
+        scope[name := f"c{len(scope)}"] = value.astype(float) if as_float else value
+        return name
+
     for k, node in enumerate(toposort([output])):
-        for constant in node.inputs:
-            if isinstance(constant, Constant):
-                scope[names.setdefault(constant, f"c{len(names)}")] = constant.data
-        scope[f"f{k}"], names[node.out] = _on_arrays(node), f"v{k}"
-        lines.append(f"    v{k} = f{k}({', '.join(names[operand] for operand in node.inputs)})")
-    exec("\n".join([*lines, f"    return {names[output]}"]), scope)
+        if names.keys() & node.inputs:
+            as_float = isinstance(node.op, Elemwise) and node.out.dtype.startswith("float")
+            scope[f"f{k}"], names[node.out] = _on_arrays(node), f"v{k}"
+            lines.append(f"    v{k} = f{k}({', '.join(operand(x, as_float) for x in node.inputs)})")
+    exec("\n".join([*lines, f"    return {operand(output, False)}"]), scope)
     function: Callable[..., Any] = scope["lowered"]
     return function
 

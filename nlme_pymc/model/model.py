@@ -9,8 +9,13 @@ from pytensor.misc.frozendict import frozendict
 
 from nlme_pymc.data.records import Data
 from nlme_pymc.dynamics.composition import name_of
+from nlme_pymc.model import numbers
+from nlme_pymc.model.columns import Column
 from nlme_pymc.model.description import describe
-from nlme_pymc.model.observations import Observation, error
+from nlme_pymc.model.errors import error
+from nlme_pymc.model.latent import Latent
+from nlme_pymc.model.numbers import Pair
+from nlme_pymc.model.observations import Observation
 from nlme_pymc.model.parameters import (
     Auto,
     Fixed,
@@ -20,8 +25,13 @@ from nlme_pymc.model.parameters import (
     lognormal,
     number,
 )
+from nlme_pymc.model.priors import Prior
 from nlme_pymc.model.terms import Term, listed
 from nlme_pymc.model.tracing import Trace, require_taken, required, trace
+
+_EDITABLE = (
+    "effects", "coefficients", "correlations", "occasion_correlations", "priors", "aliases", "columns",
+)  # fmt: skip
 
 
 def _endpoints(observations: Any) -> Mapping[str, Any]:
@@ -65,7 +75,11 @@ class Model:
     regressors: tuple[str, ...]
     effects: Mapping[str, tuple[Term, ...]]
     coefficients: Mapping[str, float]
-    correlations: Mapping[tuple[str, str], float]
+    correlations: Mapping[Pair, float]
+    occasion_correlations: Mapping[Pair, float]
+    priors: Mapping[str, Prior]
+    aliases: Mapping[str, str]
+    columns: Mapping[str, Column]
     trace: Trace
 
     def __init__(
@@ -81,6 +95,7 @@ class Model:
             parameters = {name: lognormal() for name in required(structure) if name not in columns}
         observations = _endpoints({"cp": error()} if observations is None else observations)
         self._build(structure, parameters, observations, columns)
+        numbers.check(self)
         require_taken(columns, structure, self.trace)
 
     def _build(
@@ -93,17 +108,14 @@ class Model:
         declared = {name: as_parameter(name, value) for name, value in parameters.items()}
         traced, observed = trace(structure, declared, regressors, observations)
         self._set(structure=structure, parameters=declared, observations=observed, trace=traced)
-        self._set(regressors=regressors, effects={}, coefficients={}, correlations={})
-        self._check_names()
+        self._set(regressors=regressors, **{name: {} for name in _EDITABLE})
 
     @classmethod
-    def assembled(
-        cls, *, effects: Any, coefficients: Any, correlations: Any, **declared: Any
-    ) -> Self:
-        """A model from all of its attributes but the trace."""
-        model = object.__new__(cls)
-        model._build(**declared)
-        return model._edited(effects=effects, coefficients=coefficients, correlations=correlations)
+    def assembled(cls, **attributes: Any) -> Self:
+        """A model from its attributes, but for the trace."""
+        model, edits = object.__new__(cls), {k: attributes.pop(k, {}) for k in _EDITABLE}
+        model._build(**attributes)
+        return model._edited(**edits)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A model does not change. Its with_... methods return an edited one.")
@@ -111,7 +123,7 @@ class Model:
     @property
     def values(self) -> dict[str, float]:
         """Every number of the model, by flat name."""
-        return dict(self._named_values())
+        return dict(numbers.named_values(self))
 
     @property
     def fixed(self) -> set[str]:
@@ -130,11 +142,17 @@ class Model:
     @property
     def blocks(self) -> list[list[str]]:
         """The groups of parameters whose random effects are correlated."""
-        partners = {
-            name: [p for p in self.parameters if p == name or self._pair(name, p)]
-            for name in self.parameters
-        }
-        return [block for name, block in partners.items() if block[1:] and block[0] == name]
+        return numbers.blocks(self, self.correlations)
+
+    @property
+    def latent(self) -> Latent | None:
+        """The class of a mixture."""
+        terms = (term for own in self.effects.values() for term in own)
+        return next((term for term in terms if isinstance(term, Latent)), None)
+
+    def flat_name(self, parameter: str, field: str = "typical") -> str:
+        """The name of a parameter's ``typical``, ``omega`` or ``iov``."""
+        return numbers.parameter_name(self, parameter, field)
 
     def with_effects(self, **effects: Term | Iterable[Term]) -> Self:
         """Add covariate terms to parameters, as in ``with_effects(V=wt, CL=[wt, sex])``."""
@@ -144,18 +162,12 @@ class Model:
             for term in listed(terms):
                 if not isinstance(term, Term):
                     raise TypeError(f"{term!r} is not a covariate term, such as nl.power('WT').")
-                if any(
-                    (term.column, term.shared) == (t.column, t.shared) for t in merged.get(name, ())
-                ):
-                    raise ValueError(
-                        f"{name} already has an effect of {term.column}. "
-                        f"Remove it first, with without_effects({name}={term.column!r})."
-                    )
-                if not term.is_linear and self.parameters[name].scale.family != "lognormal":
+                if not term.is_linear and not self.parameters[name].scale.is_logarithmic:
                     raise ValueError(
                         f"A proportional term needs {name} to be log-normal. Use nl.linear."
                     )
-                merged[name] = (*merged.get(name, ()), term.frozen())
+                others = merged.get(name, ())
+                merged[name] = (*others, numbers.named_apart(name, term, others).frozen())
         return self._edited(effects=merged)
 
     def without_effects(self, **effects: Term | str | Iterable[Term | str]) -> Self:
@@ -176,43 +188,51 @@ class Model:
                         f"form, name the column: without_effects({name}={column!r})."
                     )
                 kept[name] = tuple(other for other in kept[name] if other not in named)
-        edited = self._edited(effects=kept)
-        remaining = {k: v for k, v in self.coefficients.items() if edited._is_coefficient(k)}
+        return self.with_only_effects(kept)
+
+    def with_only_effects(self, effects: Mapping[str, Iterable[Term]]) -> Self:
+        """These terms in place of the model's. The coefficients that remain keep what they have."""
+        edited = copy.copy(self)
+        edited._set(effects={name: tuple(terms) for name, terms in effects.items()})
+        remaining = {k: v for k, v in self.coefficients.items() if numbers.is_of_term(edited, k)}
         return edited._edited(coefficients=remaining)
 
-    def with_correlation(self, *names: str) -> Self:
-        """Put these parameters' random effects in one block, with any blocks that they are in."""
+    def with_correlation(self, *names: str, occasions: bool = False) -> Self:
+        """Put these parameters' random effects in one block, with any blocks that they are in.
+
+        With ``occasions``, it is their effects on each occasion that are correlated.
+        """
         for name in names:
             self._require_parameter(name)
         if len(set(names)) < 2:
             raise ValueError("Name two or more parameters, as in with_correlation('CL', 'V').")
-        joined = [name for block in self.blocks if set(block) & set(names) for name in block]
+        level = "occasion_correlations" if occasions else "correlations"
+        known = getattr(self, level)
+        joined = [n for block in numbers.blocks(self, known) if {*block} & {*names} for n in block]
         pairs = combinations(dict.fromkeys([*names, *joined]), 2)
-        added = {pair: 0.0 for pair in pairs if not self._pair(*pair)}
-        return self._edited(correlations={**self.correlations, **added})
+        added = {pair: 0.0 for pair in pairs if pair not in known and pair[::-1] not in known}
+        return self._edited(**{level: {**known, **added}})
 
     def with_values(self, **values: float) -> Self:
         """Set numbers by flat name. A fixed one stays fixed."""
-        frozen, known = self.fixed, self.values
-        optional = {n for p in self.parameters for n in Parameter.flat_names(p).values()}
-        mirrored = {f"corr_{b}_{a}": f"corr_{a}_{b}" for a, b in self.correlations}
-        new = {}
-        for given, value in values.items():
-            name = given if given in known else mirrored.get(given, given)
-            if name not in known and name not in optional and not self._is_coefficient(name):
-                raise ValueError(f"The model has no {name!r}. Its values: {', '.join(known)}.")
+        frozen, new = self.fixed, {}
+        for name, value in zip(numbers.settable(self, values), values.values(), strict=True):
             new[name] = number(fixed(number(value, name)) if name in frozen else value, name)
-            if isinstance(new[name], Auto) and self._is_coefficient(name):
+            if isinstance(new[name], Auto) and numbers.is_of_term(self, name):
                 raise ValueError(f"{name} cannot be nl.auto. Give it a number, such as 0.")
-        return self._edited(
-            parameters={k: p.updated(k, new) for k, p in self.parameters.items()},
-            observations={k: o.updated(k, new) for k, o in self.observations.items()},
-            coefficients={**self.coefficients}
-            | {k: v for k, v in new.items() if self._is_coefficient(k)},
-            correlations={
-                (a, b): new.get(f"corr_{a}_{b}", v) for (a, b), v in self.correlations.items()
-            },
-        )
+        return self._edited(**numbers.with_numbers(self, new))
+
+    def with_priors(self, **priors: Any) -> Self:
+        """Put priors on numbers by flat name, as in ``with_priors(CL_pop=pm.LogNormal.dist(0, 1))``.
+
+        A fit then finds the posterior's mode. None takes a prior away, and so does fixing its number.
+        """
+        merged, known, frozen = dict[str, Any](self.priors), self.values, self.fixed
+        for name, prior in zip(numbers.settable(self, priors), priors.values(), strict=True):
+            if name in frozen or not (name in known or numbers.is_of_term(self, name)):
+                raise ValueError(f"{name} is not estimated, so it cannot have a prior.")
+            merged[name] = prior if isinstance(prior, Prior | None) else Prior(name, prior)
+        return self._edited(priors={name: prior for name, prior in merged.items() if prior})
 
     def fix(self, *names: str, **values: float) -> Self:
         """Freeze numbers by flat name, at the given values or at their present ones."""
@@ -229,7 +249,7 @@ class Model:
         }
         resolved = self._edited(effects=effects)
         known = resolved.values
-        if unknown := [name for name in self.coefficients if name not in known]:
+        if unknown := [k for k in (*self.coefficients, *self.priors) if k not in known]:
             raise ValueError(
                 f"{unknown[0]} matches no level of its covariate, or only the reference level. "
                 f"The coefficients: {', '.join(k for k in known if k.startswith('beta_'))}."
@@ -245,7 +265,7 @@ class Model:
 
     def without_correlations(self) -> Self:
         """The model with independent random effects."""
-        return self._edited(correlations={})
+        return self._edited(correlations={}, occasion_correlations={})
 
     def integrating(self) -> Self:
         """The model with its hazards integrated, as they must be if parameters change over time."""
@@ -257,39 +277,6 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model: {name_of(self.structure)}({', '.join(self.parameters)})>"
 
-    def _named_values(self) -> list[tuple[str, float]]:
-        typical, spread, shared = [], [], set[str]()
-        for name, parameter in self.parameters.items():
-            flat = parameter.flat_names(name)
-            typical.append((flat["typical"], parameter.typical))
-            spread += [(flat[k], getattr(parameter, k)) for k in ("omega", "iov")]
-            for term in self.effects.get(name, ()):
-                names = [k for k in term.coefficient_names(name) if k not in shared]
-                shared.update(names if term.shared else ())
-                typical += [(k, self.coefficients.get(k, 0.0)) for k in names]
-        return [
-            *typical,
-            *((name, value) for name, value in spread if value != 0),
-            *((f"corr_{a}_{b}", value) for (a, b), value in self.correlations.items()),
-            *(
-                (flat, observation.sigmas[key])
-                for endpoint, observation in self.observations.items()
-                for key, flat in observation.flat_names(endpoint).items()
-            ),
-        ]
-
-    def _is_coefficient(self, name: str) -> bool:
-        """Whether ``name`` is a coefficient, or may be one once a term knows its levels."""
-        return any(
-            name in term.coefficient_names(parameter)
-            or (not term.suffixes and name.startswith(f"{term.stem(parameter)}_"))
-            for parameter, terms in self.effects.items()
-            for term in terms
-        )
-
-    def _pair(self, first: str, second: str) -> bool:
-        return (first, second) in self.correlations or (second, first) in self.correlations
-
     def _require_parameter(self, name: str) -> None:
         if not isinstance(name, str) or name not in self.parameters:
             raise ValueError(f"{name!r} is not a parameter. They are {', '.join(self.parameters)}.")
@@ -300,19 +287,10 @@ class Model:
     def _edited(self, **changes: Any) -> Self:
         edited = copy.copy(self)
         edited._set(**changes)
-        edited._check_names()
-        for pair, value in edited.correlations.items():
-            if not -1 < value < 1:
-                raise ValueError(f"corr_{'_'.join(pair)} must lie between -1 and 1, not {value:g}.")
-            for name in pair:
-                if edited.parameters[name].omega == 0:
-                    raise ValueError(f"{name} has no random effect to correlate. Give it an omega.")
+        if edited.priors:
+            values = edited.values
+            free = [k for k in edited.priors if not isinstance(values.get(k), Fixed)]
+            kept = [k for k in free if k in values or numbers.is_of_term(edited, k)]
+            edited._set(priors={name: edited.priors[name] for name in kept})
+        numbers.check(edited)
         return edited
-
-    def _check_names(self) -> None:
-        names = [*self.parameters, *(name for name, _ in self._named_values())]
-        if len(set(names)) < len(names):
-            repeated = next(name for name in names if names.count(name) > 1)
-            raise ValueError(
-                f"Two things would be named {repeated}. Rename a parameter or a column."
-            )

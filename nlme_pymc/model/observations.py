@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,8 @@ from pytensor.tensor.random.op import RandomVariable
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.data.cells import refuse
 from nlme_pymc.data.measurements import truncation
-from nlme_pymc.model.parameters import auto, number
+from nlme_pymc.model.families import Family
+from nlme_pymc.model.parameters import LOG, Scale, number
 
 type Values = Mapping[str, Any]
 
@@ -28,17 +29,29 @@ NONE_BELOW, NONE_ABOVE, N_KINDS = 4, 8, 12
 
 
 class Row(NamedTuple):
-    """An observation: DV, LIMIT, its arguments, and theirs at the endpoint's previous row, or 0."""
+    """An observation: DV, LIMIT, and what its distribution takes."""
 
     value: Tensor
     limit: Tensor
     inputs: list[Tensor]
-    previous: list[Tensor]
+
+
+class Linked(NamedTuple):
+    """The observation on which another depends, where that ``exists``: its model, arguments, sigmas,
+    DV and time, and the time from then to the other. These may be tensors or arrays."""
+
+    observation: "Observation"
+    inputs: list[Any]
+    sigmas: Values
+    exists: Any
+    value: Any
+    time: Any
+    elapsed: Any
 
 
 @dataclass(frozen=True)
 class Observation(ABC):
-    """``sigmas`` are the model's own positive parameters, such as ``sigma_add_<endpoint>``."""
+    """``sigmas`` are the model's own numbers, such as ``sigma_add_<endpoint>``."""
 
     sigmas: Mapping[str, float] = field(default_factory=dict, kw_only=True)
 
@@ -46,7 +59,7 @@ class Observation(ABC):
         checked = {key: number(value, key) for key, value in self.sigmas.items()}
         object.__setattr__(self, "sigmas", checked)
         for key, value in checked.items():
-            if value <= 0:
+            if value <= 0 and self.scale_of(key) == LOG:
                 raise ValueError(f"{key} must be positive, not {value:g}. For none, leave it out.")
 
     @abstractmethod
@@ -60,13 +73,52 @@ class Observation(ABC):
     @abstractmethod
     def describe(self, endpoint: str) -> str: ...
 
+    def scale_of(self, key: str) -> Scale:
+        """That of one of ``sigmas``."""
+        return LOG
+
+    def bound(self, endpoint: str, available: Values) -> Self:
+        """With any function of the user's bound to the ``available`` names."""
+        return self
+
+    def source(self, endpoint: str) -> str | None:
+        """The endpoint on whose observations this one's depend, if any."""
+        return None
+
+    @property
+    def feeds_back(self) -> bool:
+        """Whether it reads the linked observation's value, which a simulation must then draw first."""
+        return False
+
+    @property
+    def first_value(self) -> float:
+        """What stands for the linked value where there is none."""
+        return 1.0
+
+    def links(self, rows: pd.DataFrame, sources: pd.DataFrame) -> np.ndarray:
+        """For each row, the position among ``sources`` of the one that it depends on, or -1."""
+        follows = np.diff(rows.subject, prepend=-1) == 0
+        return np.where(follows, np.arange(len(rows)) - 1, -1)
+
+    def given(self, inputs: list[Any], sigmas: Values, linked: Linked) -> list[Any]:
+        """What the distribution takes, from the arguments and the linked observation."""
+        return inputs
+
+    @property
+    def n_inputs(self) -> int:
+        """How many values the distribution takes."""
+        return len(self.arguments(""))
+
     def over_rows(self, inputs: list[Tensor], sigmas: Values) -> Tensor:
         """The distribution for many observations at once, from vectors of inputs."""
         single, own = [pt.dscalar() for _ in inputs], {key: pt.dscalar() for key in sigmas}
         values = [*map(pt.as_tensor, [*inputs, *sigmas.values()])]
         distribution = self.distribution(single, own)
+        spread = partial(vectorize_graph, replace=dict(zip([*single, *own.values()], values)))
         if isinstance(distribution.owner.op, RandomVariable):
-            return vectorize_graph(distribution, dict(zip([*single, *own.values()], values)))
+            return spread(distribution)
+        if family := Family.of(distribution):
+            return family.mapped(spread).built()
         return self.distribution(inputs, sigmas)
 
     def prediction(self, inputs: list[np.ndarray], sigmas: Values) -> np.ndarray:
@@ -87,19 +139,19 @@ class Observation(ABC):
             refuse(rows, rows.dv % 1 > 0, "DV is not a whole number, as this distribution needs.")
         return np.asarray(rows.dv)
 
-    def inputs_of(self, row: Row) -> list[Tensor]:
-        """What the distribution takes at a row."""
-        return row.inputs
-
     def decode(self, values: np.ndarray) -> np.ndarray:
         return values
 
     @cached_property
     def is_discrete(self) -> bool:
-        inputs = [pt.dscalar() for _ in self.arguments("")]
-        return not self.distribution(inputs, dict.fromkeys(self.sigmas, 1.0)).dtype.startswith(
+        inputs = [pt.dscalar() for _ in range(self.n_inputs)]
+        return not self.distribution(inputs, dict.fromkeys(self.sigmas, 0.5)).dtype.startswith(
             "float"
         )
+
+    @property
+    def can_be_drawn(self) -> bool:
+        return True
 
     @property
     def lowest(self) -> float:
@@ -187,10 +239,6 @@ class Observation(ABC):
         spreads = ("add", "prop", "log")
         return {key: f"{'sigma_' * (key in spreads)}{key}_{endpoint}" for key in self.sigmas}
 
-    def updated(self, endpoint: str, values: Mapping[str, float]) -> Self:
-        names = self.flat_names(endpoint)
-        return replace(self, sigmas={k: values.get(names[k], v) for k, v in self.sigmas.items()})
-
 
 @dataclass(frozen=True)
 class OfOutput(Observation):
@@ -200,130 +248,6 @@ class OfOutput(Observation):
 
     def arguments(self, endpoint: str) -> tuple[str, ...]:
         return (self.output or endpoint,)
-
-
-@dataclass(frozen=True)
-class Error(OfOutput):
-    """A measurement that scatters around one output."""
-
-    form: Literal["squares", "sum"] = "squares"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.form not in ("squares", "sum"):
-            raise ValueError(f"form must be 'squares' or 'sum', not {self.form!r}.")
-        if not {"add", "prop", "log"} & set(self.sigmas):
-            raise ValueError("A residual error cannot be 0. Give add=, prop= or both.")
-
-    def encode(self, rows: pd.DataFrame) -> np.ndarray:
-        return np.asarray(rows.dv)
-
-    def prediction(self, inputs: list[np.ndarray], sigmas: Values) -> np.ndarray:
-        return inputs[0]
-
-    @property
-    def is_normal(self) -> bool:
-        return "df" not in self.sigmas
-
-    def normal_scale(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """``values`` on the scale on which the error adds to them, and that scale's slope."""
-        return values, np.ones_like(values)
-
-    def spread(self, prediction: Any, sigmas: Values) -> Any:
-        """The standard deviation, on tensors or on arrays."""
-        if "prop" not in sigmas:
-            return sigmas["add"]
-        proportional = sigmas["prop"] * abs(prediction)
-        if "add" not in sigmas:
-            return proportional
-        if self.form == "sum":
-            return sigmas["add"] + proportional
-        return np.sqrt(sigmas["add"] ** 2 + proportional**2)
-
-    def elasticities(
-        self, prediction: np.ndarray, sigmas: Values
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The spread, and its logarithm's derivative in that of each sigma, by complex step."""
-        spread = self.spread(prediction, sigmas) + 0 * prediction
-        stepped = {
-            k: self.spread(prediction, {**sigmas, k: v * (1 + 1e-20j)}) for k, v in sigmas.items()
-        }
-        return spread, {key: np.imag(value) * 1e20 / spread for key, value in stepped.items()}
-
-    def distribution(self, inputs: list[Tensor], sigmas: Values) -> Tensor:
-        spread = self.spread(inputs[0], sigmas)
-        if self.is_normal:
-            return pm.Normal.dist(inputs[0], spread)
-        return pm.StudentT.dist(sigmas["df"], mu=inputs[0], sigma=spread)
-
-    def _describe_spread(self, endpoint: str) -> str:
-        names, (output,) = self.flat_names(endpoint), self.arguments(endpoint)
-        parts = [names[k] + f" * {output}" * (k == "prop") for k in ("add", "prop") if k in names]
-        if len(parts) == 2 and self.form == "squares":
-            return f"sqrt({parts[0]}^2 + ({parts[1]})^2)"
-        return " + ".join(parts)
-
-    def describe(self, endpoint: str) -> str:
-        family = "Normal(" if self.is_normal else f"StudentT(df_{endpoint}, "
-        return f"{family}{self.arguments(endpoint)[0]}, {self._describe_spread(endpoint)})"
-
-
-@dataclass(frozen=True)
-class LogError(Error):
-    """A measurement whose logarithm scatters around that of one output."""
-
-    def encode(self, rows: pd.DataFrame) -> np.ndarray:
-        remedy = "Treat it as censored (BLQ), leave it out with MDV=1, or use nl.error."
-        refuse(rows, rows.dv <= 0, f"DV is not positive, so it has no logarithm. {remedy}")
-        return np.asarray(rows.dv)
-
-    @property
-    def lowest(self) -> float:
-        return 0.0
-
-    def normal_scale(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.log(values), 1 / values
-
-    def spread(self, prediction: Any, sigmas: Values) -> Any:
-        return sigmas["log"]
-
-    def distribution(self, inputs: list[Tensor], sigmas: Values) -> Tensor:
-        # A prediction of 0 stays a number, so that a censored row can be certain of it.
-        return pm.LogNormal.dist(pt.log(pt.maximum(inputs[0], 1e-300)), sigmas["log"])
-
-    def describe(self, endpoint: str) -> str:
-        return f"LogNormal(log({self.arguments(endpoint)[0]}), sigma_log_{endpoint})"
-
-
-def error(
-    *,
-    add: float | None = None,
-    prop: float | None = None,
-    form: Literal["squares", "sum"] = "squares",
-    df: float | None = None,
-    output: str | None = None,
-) -> Observation:
-    """Normal or Student t residual error: additive, proportional or both.
-
-    Parameters
-    ----------
-    add, prop
-        Starting values of the standard deviations, or ``nl.auto``. With neither, both are found.
-    form
-        How both combine: ``sqrt(add**2 + (prop * f)**2)``, or with ``"sum"``, ``add + prop * f``.
-    df
-        Degrees of freedom, to start from or fixed, which make the error Student t.
-    output
-        The structure's output ``f``, if it does not have the endpoint's name.
-    """
-    if add is None and prop is None:
-        add = prop = auto
-    return Error(output, form, sigmas=given_sigmas(add=add, prop=prop, df=df))
-
-
-def log_error(sigma: float = auto, *, output: str | None = None) -> Observation:
-    """Log-normal residual error, with standard deviation ``sigma`` on the log scale."""
-    return LogError(output, sigmas={"log": sigma})
 
 
 def given_sigmas(**sigmas: float | None) -> dict[str, float]:

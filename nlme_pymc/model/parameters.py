@@ -1,7 +1,8 @@
 """Individual parameters, each normal on its own transformed scale."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -101,59 +102,105 @@ def constant(value: Any, what: str) -> float:
 
 @dataclass(frozen=True)
 class Scale:
-    """The transformation ``h`` that makes a parameter normal, and the range that it maps from."""
+    """The transformation ``h`` that makes a parameter normal, and the range that it maps from.
 
-    family: Literal["normal", "lognormal", "logitnormal", "probitnormal"]
+    A ``shifted`` parameter has one bound, and its distance from that is log-normal. A ``logarithm``
+    is normal, and known to be the logarithm of what the equations use.
+    """
+
+    family: Literal["normal", "lognormal", "logitnormal", "probitnormal", "shifted", "logarithm"]
     lower: float = -math.inf
     upper: float = math.inf
 
+    @property
+    def is_unbounded(self) -> bool:
+        return self.family in ("normal", "logarithm")
+
+    @property
+    def is_logarithmic(self) -> bool:
+        """Whether a step on this scale multiplies what the equations use."""
+        return self.family in ("lognormal", "logarithm")
+
     def natural(self, phi: Any) -> Any:
         """The inverse of ``h``, on tensors or on arrays."""
-        if self.family == "normal":
+        if self.is_unbounded:
             return phi
+        if self.family == "shifted":
+            bound, side = self._bound
+            return bound + side * LOG.natural(side * phi)
         value = LINKS[self.family].inverse(phi)
         if self.family == "lognormal":
             return value
         return self.lower + (self.upper - self.lower) * value
 
     def transformed(self, value: Any) -> Any:
-        if self.family == "normal":
+        if self.is_unbounded:
             return value
+        if self.family == "shifted":
+            bound, side = self._bound
+            return side * LOG.transformed(side * (value - bound))
         if self.family != "lognormal":
             value = (value - self.lower) / (self.upper - self.lower)
         return LINKS[self.family].forward(value)
 
+    @property
+    def _bound(self) -> tuple[np.float64, np.float64]:
+        bound, side = (self.lower, 1) if self.upper == math.inf else (self.upper, -1)
+        return np.float64(bound), np.float64(side)
+
     def describe(self, name: str) -> str:
+        if self.is_unbounded:
+            return name
+        if self.family == "shifted":
+            above = self.upper == math.inf
+            return f"log({name} - {self.lower:g})" if above else f"-log({self.upper:g} - {name})"
         function = self.family.removesuffix("normal")
-        if function in ("logit", "probit") and (self.lower, self.upper) != (0, 1):
+        if function != "log" and (self.lower, self.upper) != (0, 1):
             return f"{function}({name}; {self.lower:g}, {self.upper:g})"
-        return f"{function}({name})" if function else name
+        return f"{function}({name})"
 
 
 LOG = Scale("lognormal", 0.0)
 IDENTITY = Scale("normal")
 
 
+def scale_between(lower: Any, upper: Any) -> Scale:
+    """A logit, or what it tends to as a bound goes to infinity."""
+    lower = lower if lower == -math.inf else constant(lower, "lower")
+    upper = upper if upper == math.inf else constant(upper, "upper")
+    if (lower, upper) == (LOG.lower, LOG.upper):
+        return LOG
+    family: Any = ("normal", "shifted", "logitnormal")[math.isfinite(lower) + math.isfinite(upper)]
+    return Scale(family, lower, upper)
+
+
+type Typical = float | Callable[..., Any]
+
+
 @dataclass(frozen=True)
 class Parameter:
-    """``h(psi) = h(typical) + covariate effects + eta + kappa``.
+    """``h(psi) = h(typical) + h(formula) + covariate effects + eta + kappa``.
 
     ``omega`` is the standard deviation of ``eta``, between subjects, and ``iov`` that of ``kappa``,
-    between one subject's occasions. Either may be 0.
+    between one subject's occasions. Either may be 0, and ``typical`` or ``formula`` may be absent.
+    ``typical_scale`` takes the place of ``h`` for a typical value that is stated on another scale.
     """
 
     scale: Scale
-    typical: float
+    typical: float | None
     omega: float
     iov: float = 0.0
+    formula: Callable[..., Any] | None = None
+    typical_scale: Scale | None = None
 
     def __post_init__(self) -> None:
-        for name in ("typical", "omega", "iov"):
+        for name in self.fields:
             object.__setattr__(self, name, number(getattr(self, name), f"A parameter's {name}"))
-        if not self.scale.lower < self.typical < self.scale.upper:
+        scale = self.scale_of_typical
+        if self.typical is not None and not scale.lower < self.typical < scale.upper:
             raise ValueError(
-                f"A {self.scale.family} parameter lies between {self.scale.lower:g} and "
-                f"{self.scale.upper:g}, ends excluded, so it cannot be {self.typical:g}."
+                f"A {scale.family} parameter lies between {scale.lower:g} and "
+                f"{scale.upper:g}, ends excluded, so it cannot be {self.typical:g}."
             )
         given = [self.omega, self.iov, *[self.typical] * (self.scale != LOG)]
         if any(isinstance(value, Auto) for value in given):
@@ -161,47 +208,59 @@ class Parameter:
         if min(self.omega, self.iov) < 0:
             raise ValueError("omega and iov are standard deviations: give 0 or more.")
 
-    @staticmethod
-    def flat_names(name: str) -> dict[str, str]:
-        """The flat name of each field, for the parameter called ``name``."""
-        return {"typical": f"{name}_pop", "omega": f"omega_{name}", "iov": f"iov_{name}"}
+    @classmethod
+    def declared(cls, scale: Scale, typical: Typical, omega: float, iov: float) -> Self:
+        if callable(typical):
+            return cls(scale, None, omega, iov, typical)
+        return cls(scale, number(typical, "A parameter's typical"), omega, iov)
 
-    def updated(self, name: str, values: dict[str, float]) -> Self:
-        changes: Any = {
-            f: values[flat] for f, flat in self.flat_names(name).items() if flat in values
-        }
-        return replace(self, **changes) if changes else self
+    @property
+    def scale_of_typical(self) -> Scale:
+        return self.typical_scale or self.scale
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Those that hold a number."""
+        return ("omega", "iov") if self.typical is None else ("typical", "omega", "iov")
 
 
-def lognormal(typical: float = auto, *, omega: float = 1.0, iov: float = 0.0) -> Parameter:
-    """A positive parameter whose logarithm is normal, with standard deviation ``omega``.
+def lognormal(
+    typical: Typical = auto, *, omega: float = 1.0, iov: float = 0.0, lower: float = 0.0
+) -> Parameter:
+    """A parameter whose distance above ``lower`` is log-normal, with standard deviation ``omega``.
 
-    Without ``typical``, a parameter of the pharmacokinetic library starts from the data.
+    Without ``typical``, a parameter of the pharmacokinetic library starts from the data. It may be
+    a function, whose arguments bind by name to other parameters and to regressors.
     """
-    return Parameter(LOG, typical, omega, iov)
+    return Parameter.declared(
+        scale_between(constant(lower, "lower"), math.inf), typical, omega, iov
+    )
 
 
-def normal(typical: float, *, omega: float | None = None, iov: float = 0.0) -> Parameter:
-    """A normal parameter. ``omega`` defaults to the size of ``typical``, or to 1 if that is 0."""
+def normal(typical: Typical, *, omega: float | None = None, iov: float = 0.0) -> Parameter:
+    """A normal parameter. ``omega`` defaults to the size of ``typical``, or else to 1."""
     if omega is None:
-        omega = abs(constant(typical, "A normal parameter's typical value")) or 1.0
-    return Parameter(IDENTITY, typical, omega, iov)
+        size = 0.0 if callable(typical) else constant(typical, "A normal parameter's typical value")
+        omega = abs(size) or 1.0
+    return Parameter.declared(IDENTITY, typical, omega, iov)
 
 
 def logitnormal(
-    typical: float, *, omega: float = 1.0, iov: float = 0.0, lower: float = 0.0, upper: float = 1.0
-) -> Parameter:
-    """A parameter between ``lower`` and ``upper`` whose logit is normal."""
-    scale = Scale("logitnormal", constant(lower, "lower"), constant(upper, "upper"))
-    return Parameter(scale, typical, omega, iov)
+    typical: Typical, *, omega: float = 1.0, iov: float = 0.0, lower: float = 0.0, upper: float = 1.0
+) -> Parameter:  # fmt: skip
+    """A parameter between ``lower`` and ``upper`` whose logit is normal.
+
+    If one bound is infinite, the distance from the other is log-normal.
+    """
+    return Parameter.declared(scale_between(lower, upper), typical, omega, iov)
 
 
 def probitnormal(
-    typical: float, *, omega: float = 1.0, iov: float = 0.0, lower: float = 0.0, upper: float = 1.0
-) -> Parameter:
+    typical: Typical, *, omega: float = 1.0, iov: float = 0.0, lower: float = 0.0, upper: float = 1.0
+) -> Parameter:  # fmt: skip
     """A parameter between ``lower`` and ``upper`` whose probit is normal."""
     scale = Scale("probitnormal", constant(lower, "lower"), constant(upper, "upper"))
-    return Parameter(scale, typical, omega, iov)
+    return Parameter.declared(scale, typical, omega, iov)
 
 
 def as_parameter(name: str, declared: Any) -> Parameter:

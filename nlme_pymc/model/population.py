@@ -11,51 +11,34 @@ The equations are those of `graph`. Methods that take ``theta`` as a `Tensor` ta
 import copy
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pymc as pm
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.data.records import Data
-from nlme_pymc.model.covariance import Block, Covariance
-from nlme_pymc.model.distribution import PopulationDistribution
+from nlme_pymc.model.distribution import Mixing, PopulationDistribution, rows_of
+from nlme_pymc.model.effects import Effect, Slot
+from nlme_pymc.model.latent import Latent, Shares
 from nlme_pymc.model.model import Model
+from nlme_pymc.model.numbers import sigma_names
 from nlme_pymc.model.parameters import IDENTITY, LOG, Scale
+from nlme_pymc.model.penalty import Penalty, Placed
+from nlme_pymc.model.random_effects import random_entries
 from nlme_pymc.model.segments import Segments
-from nlme_pymc.model.terms import Term
-
-
-class Effect(NamedTuple):
-    """A term on one parameter. ``basis`` has a row for each subject, or each segment."""
-
-    parameter: int
-    term: Term
-    places: np.ndarray
-    basis: np.ndarray
-
-    def value(self, theta: Tensor) -> Tensor:
-        return self.term.effect.value(self.basis, theta[self.places])
-
-    def slopes(self, theta: Tensor) -> Tensor:
-        """The derivatives, with a column for each coefficient."""
-        return self.term.effect.change(self.basis, theta[self.places], np.eye(len(self.places))).T
-
-
-class Slot(NamedTuple):
-    """An occasion's effect, or a coefficient of a time-varying covariate, at ``place`` in theta."""
-
-    parameter: int
-    place: int
-    occasion: int | None
 
 
 class Population:
-    """A model laid over a study's covariates."""
+    """A model laid over a study's covariates. ``typical`` has the place in theta of each parameter's
+    typical value, by its entry in ``x``; a formula has none."""
+
+    n_classes = 1
 
     def __init__(self, model: Model, data: Data) -> None:
         self.model, self.data = model.resolve(data), data
-        self.n_subjects = data.n_subjects
+        self.study, self.n_subjects = data, data.n_subjects
+        self.n_parameters = len(model.parameters)
         if model.guessed:
             raise ValueError(f"{model.guessed[0]} has no value yet. Give it one, or fit the model.")
         values, frozen = self.model.values, self.model.fixed
@@ -65,23 +48,30 @@ class Population:
         self.segments = Segments(self.model, data)
         if self.segments.count > data.n_subjects:
             self.model = self.model.integrating()
-        self.typical = self.places([f"{name}_pop" for name in model.parameters])
+        self.typical = {
+            k: self._place[model.flat_name(name)]
+            for k, (name, parameter) in enumerate(model.parameters.items())
+            if parameter.typical is not None
+        }
         self.sigmas = self.places(
-            [flat for key, o in model.observations.items() for flat in o.flat_names(key).values()]
+            [flat for key in model.observations for flat in sigma_names(model, key).values()]
         )
         self.effects = list(self._effects(varying=False))
         self.varying_effects = list(self._effects(varying=True))
         self.slots = [Slot(e.parameter, k, None) for e in self.varying_effects for k in e.places]
         self.slots += [
-            Slot(k, self._place[f"iov_{name}"], occasion)
+            Slot(k, self._place[model.flat_name(name, "iov")], occasion)
             for k, (name, parameter) in enumerate(model.parameters.items())
             for occasion in range(self.segments.n_occasions * (parameter.iov > 0))
         ]
-        self.n_structural = len(self.typical) + len(self.slots)
+        self.n_structural = self.n_parameters + len(self.slots)
         self.size = self.n_structural + len(self.sigmas)
-        self.random, self.covariance = self._random_entries()
+        self.random, self.covariance = random_entries(self.model, self.slots)
         self.is_linear = all(e.term.is_linear for e in self.effects + self.varying_effects)
-        self.start = self.unconstrained(values)
+        latent, self._is_assigned = self.model.latent, False
+        places = self.places(latent.share_names) if latent else None
+        self.shares = None if places is None else Shares(places, self.free[places])
+        self.start = self.within_priors(self.unconstrained(values))
 
     def places(self, names: list[str]) -> np.ndarray:
         return np.array([self._place[name] for name in names], dtype=int)
@@ -101,15 +91,48 @@ class Population:
 
     @cached_property
     def scales(self) -> list[Scale]:
-        """The scale of each entry of theta, those of Omega aside."""
-        scales = dict(zip(self.typical, (p.scale for p in self.model.parameters.values())))
-        scales |= dict.fromkeys(self.sigmas, LOG)
-        return [scales.get(k, IDENTITY) for k in range(len(self.names))]
+        """The scale of each entry of theta, those of Omega and the shares aside."""
+        parameters, scales = list(self.model.parameters.values()), [IDENTITY] * len(self.names)
+        for entry, place in self.typical.items():
+            scales[place] = parameters[entry].scale_of_typical
+        of_sigmas = (o.scale_of(key) for o in self.model.observations.values() for key in o.sigmas)
+        for place, scale in zip(self.sigmas, of_sigmas, strict=True):
+            scales[place] = scale
+        return scales
+
+    @cached_property
+    def ranges(self) -> np.ndarray:
+        """The ends of each number's natural range."""
+        ranges = np.array([(scale.lower, scale.upper) for scale in self.scales]).reshape(-1, 2)
+        ranges[self.covariance.places], ranges[self.covariance.pivots] = (-1, 1), (0, np.inf)
+        if self.shares:
+            ranges[self.shares.places] = 0, 1
+        return ranges
+
+    @cached_property
+    def error_sizes(self) -> np.ndarray:
+        """The places of those sigmas that are positive, which leaves out correlations."""
+        return self.sigmas[[self.scales[k] == LOG for k in self.sigmas]]
+
+    @cached_property
+    def penalty(self) -> Penalty:
+        places = self.places(list(self.model.priors))
+        priors = [Placed(p, k, *self.ranges[k]) for p, k in zip(self.model.priors.values(), places)]
+        return Penalty(priors, self.natural, self.covariance.pivots)
+
+    def within_priors(self, theta: np.ndarray) -> np.ndarray:
+        """theta, with any number that its prior rules out moved to where it does not."""
+        if self.penalty(theta, barrier=True) < np.inf:
+            return theta
+        values = self.penalty.within_support(self.natural(theta))
+        return self.unconstrained(dict(zip(self.names, values)))
 
     def natural(self, theta: np.ndarray) -> np.ndarray:
         """The values as users read them, over any leading axes."""
-        values = np.stack([s.natural(theta[..., k]) for k, s in enumerate(self.scales)], axis=-1)
-        return self.covariance.natural(values)
+        values = theta.astype(float)
+        for k, scale in enumerate(self.scales):
+            values[..., k] = scale.natural(theta[..., k])
+        return self.covariance.natural(self.shares.natural(values) if self.shares else values)
 
     def unconstrained(self, values: dict[str, float]) -> np.ndarray:
         natural = np.array([values[name] for name in self.names], dtype=float)
@@ -118,7 +141,9 @@ class Population:
                 names = ", ".join(self.names[k] for k in block.places)
                 raise ValueError(f"{names} do not form a correlation matrix. Move them towards 0.")
         theta = np.array([scale.transformed(v) for scale, v in zip(self.scales, natural)])
-        return self.covariance.from_natural(theta)
+        return self.covariance.from_natural(
+            self.shares.from_natural(theta) if self.shares else theta
+        )
 
     def borrow(self, other: "Population", theta: np.ndarray) -> np.ndarray:
         """theta for this model from a relative's, which differs in its coefficients only."""
@@ -127,16 +152,49 @@ class Population:
             for term in terms:
                 if term not in self.model.effects.get(name, ()):
                     known |= dict.fromkeys(term.coefficient_names(name), 0.0)
-        return np.where(self.free, [known.get(name, 0.0) for name in self.names], self.start)
+        theta = np.where(self.free, [known.get(name, 0.0) for name in self.names], self.start)
+        return self.within_priors(theta)
 
     def take(self, subjects: np.ndarray) -> Self:
         """The distribution of these subjects' ``x``, for weighing points that exist already."""
         # Both are computed here first, so that every copy shares them.
         design, _ = self._first_design, self.entry_units
-        taken = copy.copy(self)
-        taken.effects = [effect._replace(basis=effect.basis[subjects]) for effect in self.effects]
-        taken.n_subjects, vars(taken)["_first_design"] = len(subjects), design[subjects]
+        taken, rows = copy.copy(self), rows_of(subjects, self.n_classes)
+        taken.effects = [effect._replace(basis=effect.basis[rows]) for effect in self.effects]
+        taken.n_subjects, vars(taken)["_first_design"] = len(rows), design[rows]
         return taken
+
+    def assigned(self, classes: np.ndarray) -> Self:
+        """With each subject in a known level of the latent class, counted from 0."""
+        assigned = copy.copy(self)
+        assigned._assign(classes)
+        return assigned
+
+    def _assign(self, classes: np.ndarray) -> None:
+        self._is_assigned = True
+        vars(self).pop("_first_design", None)
+        self.effects = [
+            e._replace(basis=np.eye(e.term.levels)[classes, 1:])
+            if isinstance(e.term, Latent)
+            else e
+            for e in self.effects
+        ]
+
+    def _mixing(self, theta: np.ndarray) -> Mixing | None:
+        if self.shares is None or self._is_assigned:
+            return None
+        shifts = np.zeros((len(self.shares.places) + 1, self.size))
+        for effect in self.effects:
+            if isinstance(effect.term, Latent):
+                shifts[1:, effect.parameter] += theta[effect.places]
+        return Mixing(self.shares.of_levels(theta), shifts)
+
+    def intercepts(self, theta: Tensor) -> list[Tensor]:
+        """Each parameter's transformed typical value, which for a formula is 0."""
+        entries = range(self.n_parameters)
+        return [
+            theta[..., self.typical[k]] if k in self.typical else np.float64(0) for k in entries
+        ]
 
     def model_at(self, theta: np.ndarray) -> Model:
         values = zip(self.names, self.natural(theta).tolist(), self.free, strict=True)
@@ -144,7 +202,7 @@ class Population:
 
     def mean_columns(self, theta: Tensor) -> list[Tensor]:
         """The mean of each entry of ``x``, for all subjects or for each."""
-        columns = [theta[k] for k in self.typical]
+        columns = self.intercepts(theta)
         for effect in self.effects:
             columns[effect.parameter] = columns[effect.parameter] + effect.value(theta)
         columns += [theta[slot.place] * float(slot.occasion is None) for slot in self.slots]
@@ -153,7 +211,7 @@ class Population:
     def segment_columns(self, theta: Tensor) -> list[Tensor]:
         """The solver's table, as matrices to set side by side: regressors; then offsets and slots'
         weights, from the effects' tangents at theta."""
-        offsets, weights = [np.zeros((self.segments.count, 1))] * len(self.typical), []
+        offsets, weights = [np.zeros((self.segments.count, 1))] * self.n_parameters, []
         for effect in self.varying_effects:
             weights.append(effect.slopes(theta))
             offset = effect.value(theta) - weights[-1] @ theta[effect.places]
@@ -174,18 +232,30 @@ class Population:
             for k, column in enumerate(self.mean_columns(theta)):
                 means[:, k] = column
             table = self._first_table if self.is_linear else self._segment_table(theta)
-        return PopulationDistribution(means, self.covariance.matrix(theta), table, self.random)
+        return PopulationDistribution(
+            means, self.covariance.matrix(theta), table, self.random, self._log_shares(theta),
+            self._mixing(theta), self.penalty(theta, barrier=True),
+        )  # fmt: skip
+
+    def _log_shares(self, theta: np.ndarray) -> np.ndarray:
+        return np.zeros(1)
 
     def valid_distribution(self, theta: np.ndarray) -> PopulationDistribution | None:
-        """None where a proportional term turns negative, or a block is no covariance matrix."""
+        """None where a proportional term turns negative, a block is no covariance matrix, or a
+        prior has no density."""
         distribution = self.distribution(theta)
         finite = np.isfinite(distribution.means).all() and np.isfinite(distribution.segments).all()
-        return distribution if finite and self.covariance.is_valid(theta) else None
+        return (
+            distribution
+            if finite and distribution.penalty < np.inf and self.covariance.is_valid(theta)
+            else None
+        )
 
     @cached_property
     def mean_places(self) -> np.ndarray:
         """The free entries of theta that move the means."""
-        return np.setdiff1d(np.flatnonzero(self.free), self.covariance.places)
+        others = [*self.covariance.places, *(self.shares.places if self.shares else ())]
+        return np.setdiff1d(np.flatnonzero(self.free), others)
 
     @cached_property
     def spread_places(self) -> np.ndarray:
@@ -226,7 +296,8 @@ class Population:
 
     def _design(self, theta: np.ndarray) -> np.ndarray:
         design = np.zeros((self.n_subjects, self.size, len(theta)))
-        for k, place in enumerate([*self.typical, *(s.place for s in self.slots), *self.sigmas]):
+        others = enumerate([*(slot.place for slot in self.slots), *self.sigmas], self.n_parameters)
+        for k, place in (*self.typical.items(), *others):
             design[:, k, place] = 1.0
         for effect in self.effects:
             design[:, effect.parameter, effect.places] += effect.slopes(theta)
@@ -242,27 +313,3 @@ class Population:
                 if (term.column in self.segments.varying and term.at is None) == varying:
                     places = self.places(term.coefficient_names(name))
                     yield Effect(k, term, places, term.complete_basis(self.data)[rows])
-
-    def _random_entries(self) -> tuple[np.ndarray, Covariance]:
-        parameters = self.model.parameters
-        between = [name for name, parameter in parameters.items() if parameter.omega > 0]
-        within = {
-            len(parameters) + k: s for k, s in enumerate(self.slots) if s.occasion is not None
-        }
-        blocks = []
-        for members in self.model.blocks:
-            pairs = [(members[i], members[j]) for i, j in zip(*np.tril_indices(len(members), -1))]
-            pairs = [pair if pair in self.model.correlations else pair[::-1] for pair in pairs]
-            places = self.places([f"corr_{a}_{b}" for a, b in pairs])
-            dimensions = np.array([between.index(name) for name in members])
-            free, omegas = (
-                bool(self.free[places].all()),
-                self.places([f"omega_{n}" for n in members]),
-            )
-            blocks.append(Block(dimensions, places, free, free and bool(self.free[omegas].all())))
-        pivots = [
-            *self.places([f"omega_{n}" for n in between]),
-            *(s.place for s in within.values()),
-        ]
-        random = [*map(list(parameters).index, between), *within]
-        return np.array(random, dtype=int), Covariance(np.array(pivots, dtype=int), blocks)

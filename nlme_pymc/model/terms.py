@@ -23,11 +23,14 @@ MAX_LEVELS = 100
 
 @dataclass(frozen=True)
 class Term(ABC):
+    """``name`` is that of the coefficient, where the usual one will not do."""
+
     column: str
     ref: Any = None
     fill: Any = field(default=None, kw_only=True)
     shared: str | None = field(default=None, kw_only=True)
     at: str | None = field(default=None, kw_only=True)
+    name: str | None = field(default=None, kw_only=True)
 
     form: ClassVar[str]
     effect: ClassVar[EffectGraph] = additive_effect
@@ -42,6 +45,11 @@ class Term(ABC):
     @abstractmethod
     def extremes(self, data: Data) -> dict[str, int]:
         """The values at which to show the effect, each as text and a subject that has it."""
+
+    def shown_values(self, data: Data) -> dict[str, Any]:
+        """The column's values at `extremes`."""
+        values = self.subject_values(data)
+        return {text: values[subject] for text, subject in self.extremes(data).items()}
 
     def basis(self, data: Data) -> np.ndarray:
         """One row for each record and one column for each coefficient; missing values are NaN."""
@@ -58,6 +66,14 @@ class Term(ABC):
             for f in fields(self)
             if f.compare
         )
+
+    def is_repeated_by(self, other: "Term") -> bool:
+        """Whether the data could never tell the two apart on one parameter."""
+        alike = all(
+            getattr(self, k) == getattr(other, k) for k in ("form", "column", "at", "shared")
+        )
+        # A knot, a function or a grouping can make another basis of the same form.
+        return alike and (self == other or self.form in ("linear", "power", "proportional"))
 
     def varies(self, data: Data) -> bool:
         """Whether the effect changes within any subject."""
@@ -103,7 +119,7 @@ class Term(ABC):
         return self.effect is additive_effect
 
     def stem(self, parameter: str) -> str:
-        return f"beta_{self.shared or f'{parameter}_{self.column}'}"
+        return self.name or f"beta_{self.shared or f'{parameter}_{self.column}'}"
 
     def coefficient_names(self, parameter: str) -> list[str]:
         return [self.stem(parameter) + suffix for suffix in self.suffixes]

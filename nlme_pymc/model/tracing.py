@@ -15,6 +15,8 @@ from nlme_pymc.dynamics.equations import Doses, scalar, solve
 from nlme_pymc.dynamics.generation import StructureGraph
 from nlme_pymc.dynamics.system import gather
 from nlme_pymc.model.custom import as_observation
+from nlme_pymc.model.errors import check_sources
+from nlme_pymc.model.formulas import parameter_values, trace_formulas
 from nlme_pymc.model.observations import Observation
 from nlme_pymc.model.parameters import Parameter
 
@@ -24,13 +26,15 @@ class Trace:
     """A model's graphs. They hold none of its numbers, so all its edits share them.
 
     ``symbols`` stand for the time, the parameters and the regressors. ``channels`` are the values,
-    by name, that the observation models read. ``integrating`` is the same with cumulative hazards
+    by name, that the observation models read. ``formulas`` are the typical values that are
+    functions, each after those that it reads. ``integrating`` is the same with cumulative hazards
     integrated, if this one has them in closed form.
     """
 
     structure: StructureGraph
     symbols: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
+    formulas: Mapping[str, Tensor]
     channels: tuple[str, ...]
     integrating: "Trace | None"
 
@@ -72,10 +76,12 @@ def trace(
     if earlier is None:
         symbols = {name: pt.dscalar(name) for name in names}
         outputs = call_structure(structure, symbols | {"doses": Doses()})
+        formulas = trace_formulas(parameters, symbols)
     else:
-        symbols, outputs = dict(earlier.symbols), dict(earlier.outputs)
+        symbols, outputs, formulas = map(dict, (earlier.symbols, earlier.outputs, earlier.formulas))
     available = symbols | outputs
     observations = {key: as_observation(key, value, available) for key, value in declared.items()}
+    check_sources(observations)
     integrals = {k: v for e, o in observations.items() for k, v in o.integrals(e).items()}
     clocks = {
         k: _clock(k, available[v], symbols["t"]) for k, v in integrals.items() if v in available
@@ -83,8 +89,8 @@ def trace(
 
     def assemble(values: Mapping[str, Tensor], integrating: Trace | None = None) -> Trace:
         channels = _channels(structure, observations, values, list(outputs))
-        graph = _graph(structure, channels, parameters, regressors, symbols)
-        return Trace(graph, symbols, outputs, tuple(channels), integrating)
+        graph = _graph(structure, channels, parameters, regressors, symbols, formulas)
+        return Trace(graph, symbols, outputs, formulas, tuple(channels), integrating)
 
     alternative = assemble(available | clocks) if set(clocks) & set(available) else None
     return assemble(clocks | available, alternative), observations
@@ -132,7 +138,9 @@ def require_taken(regressors: Sequence[str], structure: Callable[..., Any], trac
     arguments = inspect.signature(structure).parameters
     if any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values()):
         return
-    if left := [name for name in regressors if name not in {*arguments, *traced.channels}]:
+    read = (variable.name for variable in explicit_graph_inputs(traced.formulas.values()))
+    taken = {*arguments, *traced.channels, *read}
+    if left := [name for name in regressors if name not in taken]:
         raise ValueError(
             f"No function takes the regressor {left[0]!r}. Make it an argument of "
             f"{name_of(structure)}, or remove it from regressors=. For a covariate effect, use "
@@ -146,6 +154,7 @@ def _graph(
     parameters: Mapping[str, Parameter],
     regressors: Sequence[str],
     symbols: Mapping[str, Tensor],
+    formulas: Mapping[str, Tensor],
 ) -> StructureGraph:
     system = gather(list(channels.values()), symbols["t"])
     graphs = [*channels.values(), *system.expressions]
@@ -154,7 +163,7 @@ def _graph(
             f"{name_of(structure)} uses {foreign.pop()}, which is not one of its arguments. "
             "Pass it as a parameter or a regressor."
         )
-    used = set(ancestors(graphs))
+    used = set(ancestors([*graphs, *formulas.values()]))
     for name in parameters:
         if symbols[name] not in used:
             raise ValueError(
@@ -164,7 +173,7 @@ def _graph(
     return StructureGraph(
         symbols["t"],
         list(phi.values()),
-        {symbols[name]: p.scale.natural(phi[name]) for name, p in parameters.items()},
+        parameter_values(parameters, formulas, symbols, phi),
         [symbols[name] for name in regressors],
         list(channels.values()),
         system,

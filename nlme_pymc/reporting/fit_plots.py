@@ -100,7 +100,9 @@ def goodness_of_fit(fit: Fit, *, residual: str = "NPDE", log: bool = False) -> F
 
 
 def _draws(fit: Fit, subjects: np.ndarray, count: int) -> np.ndarray:
-    return fit.cloud(16).resample(subjects, count, generator(fit.random_seed, Stream.DRAWS))
+    return fit.cloud(16).resample(
+        fit.individuals.rows[subjects], count, generator(fit.random_seed, Stream.DRAWS)
+    )
 
 
 def _times_to_draw(study: Data) -> np.ndarray:
@@ -140,9 +142,9 @@ def individual_fits(
         raise ValueError(f"There is no subject {subjects[int(chosen.argmin())]!r}.")
     few = fit.data.resample(chosen)
     times = _times_to_draw(few)
-    x = np.tile(fit.distribution.means[chosen], (101, 1, 1))
+    x = np.tile(fit.individuals.distribution.means[chosen], (101, 1, 1))
     x[1:, :, fit.population.random] = _draws(fit, chosen, 100).swapaxes(0, 1)
-    sampled = Curves(fit.population, chosen, times, endpoint)
+    sampled = Curves(fit.individuals.population, chosen, times, endpoint)
     curves = sampled.solve(x, fit.solution.theta).expected(sampled.endpoint)
     figure, axes = panels(len(chosen), 4, (2.8, 2.1))
     owners = few.records.subject.groupby(few.stretches).first()
@@ -175,7 +177,7 @@ def _etas(fit: Fit, count: int) -> dict[str, np.ndarray]:
         raise ValueError("The model has no random effects between subjects.")
     eta = (
         _draws(fit, np.arange(fit.data.n_subjects), count)
-        - fit.distribution.means[:, None, fit.population.random]
+        - fit.individuals.distribution.means[:, None, fit.population.random]
     )
     return {name: eta[..., k] for k, name in enumerate(names)}
 

@@ -17,13 +17,13 @@ from nlme_pymc.data.display import html_table
 from nlme_pymc.data.files import PathLike, replacing
 from nlme_pymc.data.records import Data
 from nlme_pymc.dynamics.composition import name_of
+from nlme_pymc.model.errors import Error
 from nlme_pymc.model.events import TimeToEvent
 from nlme_pymc.model.model import Model
-from nlme_pymc.model.observations import Error
 from nlme_pymc.reporting import plot
 from nlme_pymc.results.fit import Fit
 from nlme_pymc.simulation.correction import can_correct
-from nlme_pymc.simulation.effects import usual_regimen
+from nlme_pymc.simulation.effects import covariates_of, usual_regimen
 
 _DPI, _SCREEN_DPI = 120, 90
 _PACKAGES = ("nlme-pymc", "pymc", "pytensor", "numba", "numpy", "arviz")
@@ -82,7 +82,7 @@ def _fit_sections(fit: Fit, base: Fit) -> Sections:
     """A search's best fit takes only a few steps from its relative, so the path is the base's."""
     observations, seed = fit.model.observations, fit.random_seed
     sections = {"Estimates": [*map(_text, fit.headlines), _table(fit.summary())]}
-    if fit.model.relations:
+    if covariates_of(fit.model):
         sections["Covariate effects"] = _effects(fit, seed)
     sections["Predictive check"] = [_vpc(fit, fit.model, fit.data, seed)]
     if not all(isinstance(model, TimeToEvent) for model in observations.values()):

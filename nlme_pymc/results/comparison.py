@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from nlme_pymc.model.observations import Error
+from nlme_pymc.model.errors import Error
 from nlme_pymc.results.fit import Fit
 from nlme_pymc.results.likelihood import Method
 
@@ -13,10 +13,12 @@ from nlme_pymc.results.likelihood import Method
 def _constants(fit: Fit) -> float:
     """What NONMEM leaves out of -2LL: each normal density's constant, and a transformation's."""
     rows, total = fit.data.observations, 0.0
-    for endpoint in fit.compiled.endpoints:
+    for endpoint in fit.individuals.compiled.endpoints:
         if isinstance(error := endpoint.observation, Error) and error.is_normal:
             values = rows.iloc[endpoint.rows].query("cens == 0").dv.to_numpy()
-            total += np.sum(np.log(2 * np.pi) - 2 * np.log(error.normal_scale(values)[1]))
+            total += np.sum(
+                np.log(2 * np.pi) - 2 * np.log(error.normal_scale(values)[1] + 0 * values)
+            )
     return float(total)
 
 
@@ -28,6 +30,7 @@ def compare(
     ``ofv`` is NONMEM's objective function value, which does not compare between a log-normal
     error and another. Fits with one ``random_seed`` share part of their
     Monte Carlo error, and ``delta_mc_error`` allows for that.
+    The priors' ``penalty`` is in no other column.
     """
     named = dict(fits) if isinstance(fits, Mapping) else dict(enumerate(fits))
     if not named or not all(isinstance(fit, Fit) for fit in named.values()):
@@ -55,5 +58,6 @@ def compare(
                 "delta_bicc": own.bicc - base.bicc,
                 "converged": fit.converged,
             }
+            | ({"penalty": own.penalty} if any(f.start.priors for f in named.values()) else {})
         )
     return pd.DataFrame(rows, pd.Index(list(named), name="fit"))

@@ -29,7 +29,7 @@ class Curves:
         self._population = Population(population.model, sampled)
         self._compiled = CompiledModel(self._population, None)
         (own,) = (each for each in self._compiled.endpoints if each.name == endpoint)
-        self.endpoint = own._replace(rows=own.rows[: times.size])
+        self.endpoint = own.take(slice(times.size))
 
     def solve(self, x: np.ndarray, theta: np.ndarray) -> Replicates:
         """``x`` has the axes replicate, subject and entry."""

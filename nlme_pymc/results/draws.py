@@ -9,7 +9,7 @@ from nlme_pymc.engine.chains import Chains, Draws
 from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.engine.kernels.nuts import STATISTICS
 from nlme_pymc.inference.importance.cloud import Weighted
-from nlme_pymc.model.individual import at_first_record
+from nlme_pymc.model.individual import at_first_record, differing
 from nlme_pymc.model.names import variable_name
 from nlme_pymc.model.population import Population
 
@@ -37,8 +37,20 @@ def individual_values(
             effects[f"eta_{name}"] = eta[..., k]
         if parameter.iov > 0:
             own = [s.parameter == k and s.occasion is not None for s in population.slots]
-            effects[f"kappa_{name}"] = eta[..., len(population.typical) + np.flatnonzero(own)]
+            effects[f"kappa_{name}"] = eta[..., population.n_parameters + np.flatnonzero(own)]
     return values | effects
+
+
+def _rows_by_draw(
+    weighted: Weighted, shape: tuple[int, int], rng: np.random.Generator
+) -> np.ndarray:
+    """By subject, chain and draw: the row of a class that is drawn by its probability."""
+    count = weighted.distribution.n_classes
+    cumulative = weighted.responsibilities.reshape(-1, 1, 1, count).cumsum(axis=-1)[..., :-1]
+    rows = np.broadcast_to(
+        count * np.arange(len(cumulative))[:, None, None], (len(cumulative), *shape)
+    )
+    return rows if count == 1 else rows + (rng.random((*rows.shape, 1)) > cumulative).sum(axis=-1)
 
 
 def conditional_draws(
@@ -59,6 +71,11 @@ def conditional_draws(
     random, subjects = population.random, np.arange(len(distribution.means))
     if not len(random):
         return {}
+    rows = _rows_by_draw(weighted, (chains, draws), rng)
+
+    def picked(values: np.ndarray) -> np.ndarray:
+        return np.asarray(values[rows, np.arange(chains)[:, None], np.arange(draws)])
+
     metrics = np.linalg.inv(proposal.main[1])
     sampler = Chains(compiled, weighted.resample(subjects, chains, rng), rng)
     for count, adaptation in _TUNING:
@@ -73,23 +90,25 @@ def conditional_draws(
     coords = {
         "chain": range(chains),
         "draw": range(draws),
-        "subject": population.data.subjects.to_numpy(),
+        "subject": population.study.subjects.to_numpy(),
     }
-    constant = {name for name, p in population.model.parameters.items() if p.omega == 0}
+    constant = population.model.parameters.keys() - differing(population.model)
     posterior = {
-        variable_name(name, dims): (dims[: value.ndim], value)
+        variable_name(name, dims): (dims[: value.ndim], picked(value))
         for name, value in individual_values(population, theta, result.positions).items()
         if name not in constant
     }
+    if latent := population.model.latent:
+        posterior.setdefault(
+            variable_name(latent.column, dims), (dims[:3], rows % latent.levels + 1)
+        )
     statistics: dict[str, Any] = {
-        name: (dims[:3], result.statistics[..., k].astype(_TYPES.get(name, float)))
+        name: (dims[:3], picked(result.statistics[..., k]).astype(_TYPES.get(name, float)))
         for k, name in enumerate(STATISTICS)
     }
+    statistics["step_size"] = (dims[:3], sampler.steps[rows])
     groups = {
         "posterior": xr.Dataset(posterior, coords),
         "sample_stats": xr.Dataset(statistics, coords),
     }
-    groups["sample_stats"]["step_size"] = xr.DataArray(
-        sampler.steps, dims="subject"
-    ).broadcast_like(groups["sample_stats"]["lp"])
     return {name: group.transpose("chain", "draw", ...) for name, group in groups.items()}

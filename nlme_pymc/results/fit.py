@@ -9,32 +9,31 @@ import pandas as pd
 import xarray as xr
 
 from nlme_pymc.data.display import html_view
-from nlme_pymc.data.joining import with_courses
 from nlme_pymc.data.records import Data
 from nlme_pymc.dynamics.composition import name_of
-from nlme_pymc.dynamics.schedule import time_after_dose
-from nlme_pymc.engine.compiled import REPORTING_TOLERANCE, CompiledModel
+from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.inference.estimator import Estimator
 from nlme_pymc.inference.importance.cloud import Weighted, draw_cloud
 from nlme_pymc.inference.importance.objective import ImportanceSampler
-from nlme_pymc.inference.modes import conditional_modes
 from nlme_pymc.inference.optima import AS_WELL, TWIN, with_twin
 from nlme_pymc.inference.solution import LocalOptimum, Solution, Stream, generator
 from nlme_pymc.inference.trust_region import Estimate
 from nlme_pymc.model.distribution import PopulationDistribution
-from nlme_pymc.model.individual import by_record
+from nlme_pymc.model.mixture import for_estimation
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.names import variable_name
 from nlme_pymc.model.population import Population
-from nlme_pymc.results import residuals
-from nlme_pymc.results.draws import conditional_draws, individual_values
+from nlme_pymc.results.draws import conditional_draws
 from nlme_pymc.results.fingerprint import fingerprint
+from nlme_pymc.results.individuals import Individuals
 from nlme_pymc.results.likelihood import Likelihood, Method, check_method, summarise
-from nlme_pymc.results.linearization import Linearization, obstacle
-from nlme_pymc.results.npde import npde
-from nlme_pymc.results.prediction import expected_values, labelled_rows
+from nlme_pymc.results.linearization import (
+    Linearization,
+    has_random_spread,
+    obstacle,
+    require_linear,
+)
 from nlme_pymc.results.saving import Saving
-from nlme_pymc.results.tabulation import record_table
 from nlme_pymc.results.uncertainty import Uncertainty, invert, overstates
 
 
@@ -59,7 +58,7 @@ class Fit(Saving):
     @classmethod
     def of(cls, estimator: Estimator, solution: Solution, **options: Any) -> Self:
         """A fit that keeps the estimator's population and study, so as not to build them again."""
-        fit = cls(estimator.population.model, estimator.population.data, solution, **options)
+        fit = cls(estimator.population.model, estimator.population.study, solution, **options)
         vars(fit).update(population=estimator.population, compiled=estimator.compiled)
         return fit
 
@@ -92,6 +91,9 @@ class Fit(Saving):
         found = self._optima
         table = pd.DataFrame(found).drop(columns="theta")
         values = self.population.natural(np.array([optimum.theta for optimum in found]))
+        if self.start.priors:
+            table.insert(1, "penalty", [self.population.penalty(each.theta) for each in found])
+            table["minus2ll"] -= table.penalty
         return table.join(pd.DataFrame(values, columns=self.population.names)).rename_axis(
             "optimum"
         )
@@ -116,9 +118,21 @@ class Fit(Saving):
         """-2LL, AIC, BIC and BICc, by ``"importance"`` sampling or by ``"linearization"``."""
         check_method(method)
         if method == "linearization":
-            return summarise(self.population, method, self.linearization.minus2ll_by_subject, 0.0)
+            return summarise(
+                self.population,
+                method,
+                self.linearization.minus2ll_by_subject,
+                0.0,
+                self.solution.penalty,
+            )
         error = float(np.linalg.norm(self.solution.block_errors))
-        return summarise(self.population, method, -2 * self.solution.log_likelihoods, error)
+        return summarise(
+            self.population,
+            method,
+            -2 * self.solution.log_likelihoods,
+            error,
+            self.solution.penalty,
+        )
 
     def uncertainty(self, method: Method | None = None) -> Uncertainty:
         """Standard errors, intervals, the estimates' correlations and what is unidentified.
@@ -136,7 +150,7 @@ class Fit(Saving):
             inverse, lost = self.solution.uncertainty or invert(
                 self.observed_information, self.approximation.information, method
             )
-        if method == "importance" and not obstacle(self.population):
+        if method == "importance" and self._has_linear_errors:
             # Monte Carlo noise gives an exact ridge a little curvature; the linear model has none.
             names = np.array(self.population.names)[self.population.free]
             lost = lost | np.isin(names, self.uncertainty("linearization").unidentified)
@@ -144,11 +158,15 @@ class Fit(Saving):
             method, self.population, self.solution.theta, inverse, lost, self.solution.boundary
         )
 
+    @property
+    def _has_linear_errors(self) -> bool:
+        return not (obstacle(self.population) or has_random_spread(self.population))
+
     @cached_property
     def _usual_method(self) -> Method:
         """Expanding around each subject's own mode lets its data pose as its design. That matters
         where the design alone, expanded around the typical values, determines far less."""
-        if obstacle(self.population):
+        if not self._has_linear_errors:
             return "importance"
         free, theta = np.ix_(*[self.population.free] * 2), self.solution.theta
         with np.errstate(all="ignore"):
@@ -177,18 +195,19 @@ class Fit(Saving):
         A parameter is at the subject's first record, without the occasions' effects. `table` has
         it at every record, and ``data.join`` of these columns follows it there too.
         """
-        return self._modes.copy()
+        return self.individuals.modes.copy()
 
-    @cached_property
-    def _modes(self) -> pd.DataFrame:
-        columns: dict[str, np.ndarray] = {}
-        for name, values in self._individual_values.items():
-            if values.ndim == 2:
-                columns |= {f"{name}_{k + 1}": column for k, column in enumerate(values.T)}
-            else:
-                columns[name] = values
-        courses = by_record(self.population, self.solution.theta, self._x_at_modes)
-        return with_courses(pd.DataFrame(columns, self.data.subjects), self.data, courses)
+    @property
+    def class_probabilities(self) -> pd.DataFrame:
+        """In a mixture, each subject's probability of each level of the class, given its data."""
+        if (latent := self.start.latent) is None:
+            raise ValueError(
+                "This model is no mixture. For one, give a parameter nl.latent('group')."
+            )
+        levels = pd.RangeIndex(1, latent.levels + 1, name=latent.column)
+        return pd.DataFrame(
+            self.solution.class_probabilities, self.data.subjects, levels, copy=True
+        )
 
     def table(self, *names: str) -> pd.DataFrame:
         """Any parameters, outputs and columns at every record, with the subjects at their modes.
@@ -196,33 +215,12 @@ class Fit(Saving):
         Rows keep the index of their source rows, and begin with ``ID`` and ``TIME``. Parameters
         follow the covariates and the occasions. With no names, the table has all of them.
         """
-        theta, x, subject = self.solution.theta, self._x_at_modes, self.data.records.subject
-        individual = {name: column.to_numpy()[subject] for name, column in self._modes.items()}
-        individual |= by_record(self.population, theta, x)
-        return record_table(
-            self.population, theta, x, individual, names or [*self.start.parameters]
-        )
-
-    @cached_property
-    def _individual_values(self) -> dict[str, np.ndarray]:
-        return individual_values(self.population, self.solution.theta, self.mode_positions)
-
-    @property
-    def _x_at_modes(self) -> np.ndarray:
-        return self.distribution.complete(self.mode_positions)
+        return self.individuals.table(names or [*self.start.parameters])
 
     @property
     def shrinkage(self) -> pd.Series:
         """``1 - sd(eta at the modes) / omega``, by parameter, and the same for each ``iov_<name>``."""
-        omegas = {name: p.omega for name, p in self.model.parameters.items() if p.omega > 0}
-        values = {name: 1 - self._modes[f"eta_{name}"].std() / omegas[name] for name in omegas}
-        for name, parameter in self.model.parameters.items():
-            if parameter.iov > 0:
-                own = self._individual_values[f"kappa_{name}"]
-                last = self.data.records.groupby("subject").occasion.max().to_numpy()
-                own = own[np.arange(own.shape[1]) <= last[:, None]]
-                values[f"iov_{name}"] = 1 - own.std(ddof=1) / parameter.iov
-        return pd.Series(values, name="shrinkage", dtype=float)
+        return self.individuals.shrinkage
 
     def summary(self, *, ci_prob: float = 0.95, method: Method | None = None) -> pd.DataFrame:
         """Estimates, standard errors, relative errors (%), intervals and shrinkage (%)."""
@@ -231,9 +229,9 @@ class Fit(Saving):
         table["rse"] = 100 * table.se / table.estimate.abs()
         table = table.join(uncertainty.intervals(ci_prob))
         table["shrinkage"] = 100 * self.shrinkage.rename(
-            {name: f"omega_{name}" for name in self.model.parameters}
+            {name: self.start.flat_name(name, "omega") for name in self.start.parameters}
         )
-        notes = dict.fromkeys(self.model.fixed, "fixed")
+        notes = dict.fromkeys(self.model.fixed, "fixed") | dict.fromkeys(self.start.priors, "prior")
         notes |= dict.fromkeys(uncertainty.unidentified, "not identified")
         notes |= dict.fromkeys(self.boundary, "at boundary")
         return table.assign(note=[notes.get(name, "") for name in table.index])
@@ -249,25 +247,7 @@ class Fit(Saving):
 
     @cached_property
     def _predictions(self) -> pd.DataFrame:
-        population, distribution, compiled = (
-            self.population,
-            self.distribution,
-            CompiledModel(self.population, self.cores, REPORTING_TOLERANCE),
-        )
-        x, rng = self._x_at_modes, generator(self.random_seed, Stream.SIMULATION)
-        table = labelled_rows(compiled).assign(TAD=time_after_dose(self.data))
-        table["PRED"], table["IPRED"] = (
-            expected_values(compiled, at, distribution.segments) for at in (distribution.means, x)
-        )
-        table["IWRES"], table["CWRES"] = (
-            residuals.individual_residuals(compiled, x, table.IPRED.to_numpy()),
-            np.nan,
-        )
-        if not obstacle(population):
-            table["CWRES"] = residuals.conditional_residuals(
-                self.linearization, compiled.subject, population.random, distribution.covariance
-            )
-        return table.assign(NPDE=npde(population, self.compiled, distribution, rng))
+        return self.individuals.predictions(generator(self.random_seed, Stream.SIMULATION))
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -286,6 +266,8 @@ class Fit(Saving):
             "saem_history": self.history,
             "observed_data": observed.reset_index(names="row").rename_axis("observation"),
         }
+        if self.start.latent:
+            tables["class_probabilities"] = self.class_probabilities.rename(columns=str)
         return xr.DataTree.from_dict(
             self.conditional_groups | {name: as_dataset(t) for name, t in tables.items()}
         )
@@ -306,7 +288,7 @@ class Fit(Saving):
 
     @cached_property
     def population(self) -> Population:
-        return Population(self.start, self.data)
+        return for_estimation(self.start, self.data)
 
     @cached_property
     def distribution(self) -> PopulationDistribution:
@@ -317,8 +299,8 @@ class Fit(Saving):
         return CompiledModel(self.population, self.cores)
 
     @cached_property
-    def mode_positions(self) -> np.ndarray:
-        return conditional_modes(self.compiled, self.distribution, self.solution.proposal)
+    def individuals(self) -> Individuals:
+        return Individuals.of(self.population, self.compiled, self.solution)
 
     @cached_property
     def fingerprint(self) -> np.ndarray:
@@ -346,11 +328,10 @@ class Fit(Saving):
     def observed_information(self) -> np.ndarray:
         return self._sampler().observed_information(self.approximation)
 
-    @cached_property
+    @property
     def linearization(self) -> Linearization:
-        return Linearization(
-            self.population, self.compiled, self.solution.theta, self.mode_positions
-        )
+        require_linear(self.population)
+        return self.individuals.linearization
 
     @property
     def verdict(self) -> str:
@@ -373,12 +354,20 @@ class Fit(Saving):
             f"Standard errors and 95% intervals by {uncertainty.method}; "
             f"condition number {uncertainty.condition_number:.3g}",
         ]
+        if note := getattr(self.start.structure, "note", ""):
+            lines.append(note)
+        if self.start.priors:
+            lines.append(
+                f"Priors on {', '.join(self.start.priors)} add a penalty of {likelihood.penalty:.2f}, "
+                "which is not in -2LL. The estimates minimise the sum"
+            )
         if self.boundary:
             lines.append(f"At a boundary: {', '.join(self.boundary)}")
-        if rivals := [o for o in self._optima[1:] if o.minus2ll < likelihood.minus2ll + AS_WELL]:
+        if rivals := [o for o in self._optima[1:] if o.minus2ll < self.solution.minus2ll + AS_WELL]:
             rival = f"The {TWIN}" if rivals[0].note == TWIN else "Another optimum"
-            how = "better" if rivals[0].minus2ll < likelihood.minus2ll - AS_WELL else "as well"
-            lines.append(f"{rival} fits {how}, with -2LL {rivals[0].minus2ll:.2f}: see fit.optima")
+            how = "better" if rivals[0].minus2ll < self.solution.minus2ll - AS_WELL else "as well"
+            value = rivals[0].minus2ll - self.population.penalty(rivals[0].theta)
+            lines.append(f"{rival} fits {how}, with -2LL {value:.2f}: see fit.optima")
         changing = {
             c for c in self.start.regressors if self.data.varies(c)
         } | self.population.segments.varying

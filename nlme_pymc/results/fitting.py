@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
 from nlme_pymc.data.records import Data
@@ -18,20 +19,23 @@ from nlme_pymc.inference.checks import (
 from nlme_pymc.inference.deadline import Deadline
 from nlme_pymc.inference.estimator import MAX_ITERATIONS, Estimator
 from nlme_pymc.inference.guessing import with_guesses
+from nlme_pymc.inference.jumps import refuse_jumps
 from nlme_pymc.inference.optima import best_optimum
 from nlme_pymc.inference.progress import progress
 from nlme_pymc.inference.solution import Seed, Stream, generator, whole_seed
+from nlme_pymc.model.distribution import rows_of
 from nlme_pymc.model.endpoints import observed_by
+from nlme_pymc.model.mixture import for_estimation
 from nlme_pymc.model.model import Model
-from nlme_pymc.model.population import Population
 from nlme_pymc.results.fit import Fit
+from nlme_pymc.splitting.assembly import as_model
 
 # A resample's Monte Carlo error need only be small beside the spread between resamples.
 _RESAMPLE_PRECISION = 0.25
 
 
 def fit(
-    model: Model,
+    model: Model | pm.Model,
     data: Data,
     *,
     draws: int | None = None,
@@ -45,6 +49,8 @@ def fit(
     progressbar: bool = True,
 ) -> Fit:
     """Estimate a model by maximum likelihood: SAEM, finished by importance sampling.
+
+    A ``pm.Model`` is taken as by `from_pymc`. With priors, the estimates are the posterior's mode.
 
     Parameters
     ----------
@@ -70,8 +76,9 @@ def fit(
         max_iterations=max_iterations,
         precision=precision,
     )
+    model = as_model(model, data)
     data, seed = observed_by(model, data), whole_seed(random_seed)
-    population = Population(with_guesses(model, data), data)
+    population = for_estimation(with_guesses(model, data), data)
     require_estimable(population)
     with (
         progress("Fitting", progressbar) as report,
@@ -80,6 +87,7 @@ def fit(
         estimator = Estimator(
             population, CompiledModel(population, cores), seed, precision, deadline
         )
+        refuse_jumps(population, estimator.compiled)
         solution = best_optimum(estimator, starts, max_iterations, generator(seed, Stream.SEARCH))
     if solution.problem:
         remedy = f"Try nl.fit(fit.model, data, precision={4 * precision})."
@@ -97,7 +105,7 @@ def fit(
 
 
 def evaluate(
-    model: Model,
+    model: Model | pm.Model,
     data: Data,
     *,
     draws: int | None = None,
@@ -109,11 +117,13 @@ def evaluate(
 ) -> Fit:
     """A fit at the model's own values, with nothing estimated. The options are those of `fit`."""
     check_counts(draws=draws, chains=chains, precision=precision)
-    population, seed = Population(model, observed_by(model, data)), whole_seed(random_seed)
+    model = as_model(model, data)
+    population, seed = for_estimation(model, observed_by(model, data)), whole_seed(random_seed)
     with progress("Evaluating", progressbar) as report:
         estimator = Estimator(
             population, CompiledModel(population, cores), seed, precision, Deadline(report)
         )
+        refuse_jumps(population, estimator.compiled)
         solution = estimator.evaluate(generator(seed, Stream.SEARCH))
     return Fit.of(estimator, solution, draws=draws, chains=chains, cores=cores)
 
@@ -128,7 +138,7 @@ def sample_conditional(model: Model, data: Data, **options: Any) -> xr.DataTree:
 
 def refit_resample(fit: Fit, subjects: np.ndarray, cores: int | None) -> Fit:
     """The fit carried over to the subjects at these positions, by the finish alone."""
-    population = Population(fit.start, fit.data.resample(subjects))
+    population = for_estimation(fit.start, fit.data.resample(subjects))
     require_estimable(population)
     if population.random_labels != fit.population.random_labels:
         raise EstimationError(
@@ -139,5 +149,6 @@ def refit_resample(fit: Fit, subjects: np.ndarray, cores: int | None) -> Fit:
     estimator = Estimator(
         population, CompiledModel(population, cores), whole_seed(rng), _RESAMPLE_PRECISION
     )
-    solution = estimator.finish(fit.solution.theta, fit.solution.proposal.take(subjects), rng)
-    return replace(fit, data=population.data, solution=solution)
+    proposal = fit.solution.proposal.take(rows_of(subjects, population.n_classes))
+    solution = estimator.finish(fit.solution.theta, proposal, rng)
+    return replace(fit, data=population.study, solution=solution)

@@ -12,7 +12,8 @@ import numpy as np
 from nlme_pymc.data.measurements import truncation
 from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.inference.gaussian import summed_form
-from nlme_pymc.model.observations import Error
+from nlme_pymc.model.errors import Error
+from nlme_pymc.model.individual import differing
 from nlme_pymc.model.population import Population
 
 
@@ -21,9 +22,28 @@ def obstacle(population: Population) -> str:
     for endpoint, observation in population.model.observations.items():
         if not (isinstance(observation, Error) and observation.is_normal):
             return f"{endpoint!r} does not have a normal residual error"
+        if observation.feeds_back:
+            return f"the errors of {endpoint!r} are correlated"
+    if population.n_classes > 1:
+        return "the model is a mixture"
     if truncation(population.data.observations).any():
         return "some observations are truncated"
     return "some observations are censored" if population.data.observations.cens.any() else ""
+
+
+def require_linear(population: Population) -> None:
+    if reason := obstacle(population):
+        raise ValueError(f"Linearisation does not apply: {reason}. Use 'importance'.")
+
+
+def has_random_spread(population: Population) -> bool:
+    """Whether a residual error may differ between subjects other than through the prediction. The
+    linear model holds that still, and so knows nothing of its random effects."""
+    model = population.model
+    steady = {"t", *model.regressors, *model.parameters} - set(differing(model))
+    steady -= {name for name, parameter in model.parameters.items() if parameter.iov > 0}
+    others = (o.arguments(name)[1:] for name, o in model.observations.items())
+    return not all(map(steady.issuperset, others))
 
 
 def by_size(subject: np.ndarray) -> Iterator[np.ndarray]:
@@ -40,28 +60,31 @@ class Linearization:
     def __init__(
         self, population: Population, compiled: CompiledModel, theta: np.ndarray, modes: np.ndarray
     ):
-        if reason := obstacle(population):
-            raise ValueError(f"Linearisation does not apply: {reason}. Use 'importance'.")
+        require_linear(population)
         self._population, self._compiled, self._theta = population, compiled, theta
         self._distribution = distribution = population.distribution(theta)
         random, observed = population.random, compiled.data.observations.dv.to_numpy()
         table = compiled.tabulate(distribution.complete(modes), distribution.segments).channels
         self.residuals, self.variances, self._log_stretch = np.empty((3, len(observed)))
         self.jacobian = np.empty((len(observed), population.n_structural))
-        self._variance_slopes = np.zeros((len(observed), len(population.sigmas)))
+        self._variance_slopes = np.zeros((len(observed), population.size))
         for endpoint in compiled.endpoints:
-            error, rows, (channel,) = endpoint.observation, endpoint.rows, endpoint.inputs(table)
+            error, rows, duals = endpoint.observation, endpoint.rows, endpoint.inputs(table)
+            channel, sigmas = duals[0], endpoint.sigmas(distribution.means[0])
             assert isinstance(error, Error)
             centre, stretch = error.normal_scale(channel[:, 0])
             value, value_stretch = error.normal_scale(observed[rows])
             self.residuals[rows], self._log_stretch[rows] = value - centre, np.log(value_stretch)
-            self.jacobian[rows] = channel[:, 1:] * stretch[:, None]
-            spread, shares = error.elasticities(
-                channel[:, 0], endpoint.sigmas(distribution.means[0])
-            )
-            self.variances[rows] = spread**2
-            for entry, share in zip(endpoint.entries, shares.values(), strict=True):
-                self._variance_slopes[rows, entry - compiled.n_structural] = 2 * share * spread**2
+            self.jacobian[rows] = (channel[:, 1:].T * stretch).T
+            with np.errstate(divide="ignore", invalid="ignore"):
+                spread, by_input, by_sigma = error.log_spread_slopes(
+                    [d[:, 0] for d in duals], sigmas
+                )
+            slopes = np.zeros((len(rows), population.size))
+            for k, dual in enumerate(duals[1:], start=1):
+                slopes[:, : population.n_structural] += by_input[:, k, None] * dual[:, 1:]
+            slopes[:, endpoint.entries], self.variances[rows] = by_sigma, spread**2
+            self._variance_slopes[rows] = 2 * slopes * spread[:, None] ** 2
         self._eta = modes - distribution.means[:, random]
         self._groups = [(compiled.subject[rows[:, 0]], rows) for rows in by_size(compiled.subject)]
         self._weighted = self.jacobian / self.variances[:, None]
@@ -98,7 +121,13 @@ class Linearization:
     def information(self) -> np.ndarray:
         """The Fisher information in all of theta, with J and the error's argument held fixed."""
         population = self._population
-        random, spread, sigmas = population.random, population.spread_places, population.sigmas
+        if has_random_spread(population):
+            raise ValueError(
+                "Linearised standard errors do not apply: a residual error's formula reads values that "
+                "differ between subjects. Use 'importance'."
+            )
+        random, spread = population.random, population.spread_places
+        slopes, sigmas = self._variance_design()
         informed, conditional = self._informed, self._conditional
         marginal = informed - informed[:, :, random] @ conditional @ informed[:, random]
         design = population.design(self._theta)[:, : population.n_structural]
@@ -112,7 +141,7 @@ class Linearization:
             scaled, scaled, ([0, 2, 3], [0, 3, 2])
         )
 
-        weighted, slopes = self._weighted[:, random], self._variance_slopes
+        weighted = self._weighted[:, random]
         projected = np.empty_like(weighted)
         for subjects, rows in self._groups:
             projected[rows] = weighted[rows] @ conditional[subjects]
@@ -121,10 +150,20 @@ class Linearization:
         information[np.ix_(spread, sigmas)], information[np.ix_(sigmas, spread)] = cross, cross.T
 
         diagonal = (1 / self.variances - 2 * np.vecdot(weighted, projected)) / self.variances
-        loops = np.stack(
-            [self._summed_products(slope[:, None] * projected, weighted) for slope in slopes.T], 1
-        )
-        information[np.ix_(sigmas, sigmas)] = 0.5 * (
+        loops = np.empty((population.n_subjects, len(sigmas), len(random), len(random)))
+        for k, slope in enumerate(slopes.T):
+            loops[:, k] = self._summed_products(slope[:, None] * projected, weighted)
+        information[np.ix_(sigmas, sigmas)] += 0.5 * (
             (slopes.T * diagonal) @ slopes + np.tensordot(loops, loops, ([0, 2, 3], [0, 3, 2]))
         )
-        return information
+        return information + population.penalty.derivatives(self._theta)[1]
+
+    def _variance_design(self) -> tuple[np.ndarray, np.ndarray]:
+        """The variances' derivatives in the places of theta that move them, and those places."""
+        entries = np.flatnonzero(self._variance_slopes.any(axis=0))
+        design = self._population.design(self._theta)[:, entries]
+        moves = design.any(axis=(0, 1))
+        slopes = np.vecmat(
+            self._variance_slopes[:, entries], design[..., moves][self._compiled.subject]
+        )
+        return slopes, self._population.mean_places[moves]

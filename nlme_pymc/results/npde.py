@@ -14,13 +14,12 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from nlme_pymc.engine.compiled import CompiledModel, Endpoint
+from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.model.distribution import PopulationDistribution
-from nlme_pymc.model.events import TimeToEvent
-from nlme_pymc.model.population import Population
 from nlme_pymc.results.censoring import censor, censored_observations, quantification_limits
 from nlme_pymc.results.linearization import by_size
-from nlme_pymc.results.replicates import CHUNK, Sampler, chunks, draw_subjects, replicate
+from nlme_pymc.results.replicates import CHUNK, chunks, draw_subjects, replicate
+from nlme_pymc.results.sampling import Sampler
 
 # Simulated subjects, in the pilot and again for the ranks.
 _SUBJECTS = 500
@@ -102,44 +101,27 @@ class _Ranking:
     """Ranks the observations of a run of subjects among their replicates."""
 
     def __init__(
-        self,
-        population: Population,
-        compiled: CompiledModel,
-        distribution: PopulationDistribution,
-        rng: np.random.Generator,
-    ) -> None:
-        self._population, self._compiled, self._distribution, self._rng = (
-            population,
-            compiled,
-            distribution,
-            rng,
-        )
+        self, compiled: CompiledModel, distribution: PopulationDistribution, rng: np.random.Generator
+    ) -> None:  # fmt: skip
+        self._compiled, self._distribution, self._rng = compiled, distribution, rng
         count = len(compiled.subject)
         self._observed, self._smooth = np.full((count, 1), np.nan), np.zeros(count, bool)
         self._limits = np.repeat([[-np.inf], [np.inf]], count, axis=1)
-        self.samplers: list[tuple[Endpoint, Sampler]] = []
-        for endpoint in compiled.endpoints:
-            model, own = endpoint.observation, endpoint.rows
-            if len(own) and not isinstance(model, TimeToEvent):
-                rows = compiled.data.observations.iloc[own]
-                self._limits[:, own] = quantification_limits(rows, discrete=model.is_discrete)
-                self._observed[own] = censored_observations(rows, self._limits[:, own])
-                self._smooth[own] = not model.is_discrete
-                self.samplers.append((endpoint, Sampler(compiled, endpoint, rng)))
+        self.sampler = Sampler(compiled, rng)
+        for _, model, own, *_ in self.sampler.endpoints:
+            rows = compiled.data.observations.iloc[own]
+            self._limits[:, own] = quantification_limits(rows, discrete=model.is_discrete)
+            self._observed[own] = censored_observations(rows, self._limits[:, own])
+            self._smooth[own] = not model.is_discrete
 
     def _simulate(self, subjects: slice, rows: slice) -> Iterator[np.ndarray]:
         """Chunks with the axes row, simulated subject, and its two sets of observations."""
         distribution, count = self._distribution, rows.stop - rows.start
         distribution = distribution.take(subjects)
         for draws in chunks(_SUBJECTS, 2 * count):
-            x = draw_subjects(self._population, distribution, self._rng, draws.stop - draws.start)
+            x = draw_subjects(distribution, self._rng, draws.stop - draws.start)
             replicates = replicate(self._compiled, x, distribution.segments, subjects.start)
-            values = np.full((count, len(x), 2), np.nan)
-            for endpoint, sampler in self.samplers:
-                begin, end = np.searchsorted(endpoint.rows, [rows.start, rows.stop])
-                part = endpoint._replace(rows=endpoint.rows[begin:end] - rows.start)
-                for k in range(2) if end > begin else ():
-                    values[part.rows, :, k] = sampler(replicates, part, begin)
+            values = np.stack([self.sampler(replicates, rows.start) for _ in range(2)], axis=2)
             values[np.isinf(values)] = np.nan
             yield values
 
@@ -173,14 +155,13 @@ class _Ranking:
 
 
 def npde(
-    population: Population,
     compiled: CompiledModel,
     distribution: PopulationDistribution,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Discrete outcomes are not decorrelated, and events have no NPDE."""
-    ranking = _Ranking(population, compiled, distribution, rng)
-    if not ranking.samplers:
+    ranking = _Ranking(compiled, distribution, rng)
+    if not ranking.sampler.endpoints:
         return np.full(len(compiled.subject), np.nan)
     # A run is the subjects whose first rows fall in one chunk.
     chunk = compiled.starts[:-1] * 2 * _SUBJECTS // (CHUNK // 2)

@@ -2,13 +2,16 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 
 from nlme_pymc.data.records import Data
 from nlme_pymc.engine.compiled import REPORTING_TOLERANCE, CompiledModel
-from nlme_pymc.inference.start import refuse_failures
+from nlme_pymc.model.distribution import PopulationDistribution
 from nlme_pymc.model.endpoints import observed_by
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.population import Population
+from nlme_pymc.results.replicates import replicate
+from nlme_pymc.splitting.assembly import as_model
 
 
 def labelled_rows(compiled: CompiledModel) -> pd.DataFrame:
@@ -30,26 +33,35 @@ def labelled_rows(compiled: CompiledModel) -> pd.DataFrame:
 
 def expected_values(compiled: CompiledModel, x: np.ndarray, segments: np.ndarray) -> np.ndarray:
     """What each observation's model predicts, with one ``x`` for each subject."""
-    table = compiled.tabulate(x, segments, slopes=False)
-    refuse_failures(compiled, table.failures)
-    predictions = np.empty(len(compiled.subject))
+    replicates, predictions = (
+        replicate(compiled, x[None], segments),
+        np.empty(len(compiled.subject)),
+    )
+    observed = compiled.data.observations.dv.to_numpy()[:, None]
     for endpoint in compiled.endpoints:
-        inputs, sigmas = endpoint.inputs(table.channels[..., 0]), endpoint.sigmas(x[0])
-        predictions[endpoint.rows] = endpoint.observation.prediction(inputs, sigmas)
+        predictions[endpoint.rows] = replicates.expected(endpoint, observed)[:, 0]
     return predictions
 
 
-def predict(model: Model, data: Data) -> pd.DataFrame:
+def typical_values(compiled: CompiledModel, distribution: PopulationDistribution) -> np.ndarray:
+    """PRED. That of a mixture is the average of its classes', by their shares."""
+    shares, shifts = distribution.mixing or (np.ones(1), np.zeros(1))
+    each = [
+        expected_values(compiled, distribution.means + s, distribution.segments) for s in shifts
+    ]
+    return np.asarray(shares @ each)
+
+
+def predict(model: Model | pm.Model, data: Data) -> pd.DataFrame:
     """``PRED``, the prediction with each subject's covariates and no random effects.
 
     There is one row for each observation, in file order, indexed by its source row. For an
     observation model that is a PyMC distribution, ``PRED`` is its mean.
     """
+    model = as_model(model, data)
     population = Population(model, observed_by(model, data))
     compiled, distribution = (
         CompiledModel(population, None, REPORTING_TOLERANCE),
         population.distribution(population.start),
     )
-    return labelled_rows(compiled).assign(
-        PRED=expected_values(compiled, distribution.means, distribution.segments)
-    )
+    return labelled_rows(compiled).assign(PRED=typical_values(compiled, distribution))

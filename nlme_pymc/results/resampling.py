@@ -109,9 +109,7 @@ def influence(fit: Fit) -> pd.DataFrame:
     population, theta, near = fit.population, fit.solution.theta, fit.approximation
     everyone = np.arange(fit.data.n_subjects)
     if len(everyone) > _MOST_CLIMBED:
-        scores = near.derivatives.subject_scores(
-            near.expansion.scores, near.expansion.spread_scores
-        )
+        scores = near.derivatives.subject_scores(near.expansion)
         inverse = invert(fit.observed_information, near.information, "importance")[0]
         thetas = np.tile(theta, (len(everyone), 1))
         thetas[:, population.free] -= (scores - scores.mean(axis=0)) @ inverse

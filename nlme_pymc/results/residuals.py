@@ -3,7 +3,7 @@
 import numpy as np
 
 from nlme_pymc.engine.compiled import CompiledModel
-from nlme_pymc.model.observations import Error
+from nlme_pymc.model.errors import Error
 from nlme_pymc.results.linearization import Linearization, by_size
 from nlme_pymc.results.replicates import chunks
 
@@ -12,16 +12,16 @@ _STEP, _MARGIN = 0.5, 18
 
 
 def individual_residuals(
-    compiled: CompiledModel, x: np.ndarray, predictions: np.ndarray
+    compiled: CompiledModel, x: np.ndarray, segments: np.ndarray
 ) -> np.ndarray:
     """IWRES, for the uncensored observations of endpoints with a residual error."""
-    rows, result = compiled.data.observations, np.full(len(predictions), np.nan)
+    rows, result = compiled.data.observations, np.full(len(compiled.subject), np.nan)
+    table = compiled.tabulate(x, segments, slopes=False).channels[..., 0]
     for endpoint in compiled.endpoints:
         if isinstance(error := endpoint.observation, Error):
-            own, observed = predictions[endpoint.rows], rows.dv.to_numpy()[endpoint.rows]
+            inputs, observed = endpoint.inputs(table), rows.dv.to_numpy()[endpoint.rows]
             with np.errstate(divide="ignore", invalid="ignore"):
-                gaps = error.normal_scale(observed)[0] - error.normal_scale(own)[0]
-                result[endpoint.rows] = gaps / error.spread(own, endpoint.sigmas(x[0]))
+                result[endpoint.rows] = error.standardised(inputs, endpoint.sigmas(x[0]), observed)
     return np.where(rows.cens == 0, result, np.nan)
 
 

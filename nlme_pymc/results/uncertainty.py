@@ -119,13 +119,15 @@ class Uncertainty:
             rng.normal(0, np.sqrt(abs(variances)), (count, len(axes))) @ axes.T
         )
         # Spreads are drawn on log scales. Near 0 those have no curvature, and a draw would run away.
-        covariance, sigmas = self.population.covariance, self.population.sigmas
+        covariance, sigmas = self.population.covariance, self.population.error_sizes
         pivots = np.unique(covariance.pivots)
         steps[:, sigmas] = np.clip(steps[:, sigmas], -2.0, 2.0)
         steps[:, pivots] = self.theta[pivots] * np.expm1(
             np.clip(steps[:, pivots] / self.theta[pivots], -2.0, 2.0)
         )
         for step in steps:
+            while self.population.penalty(self.theta + step) == np.inf:
+                step /= 2
             while not covariance.is_valid(self.theta + step):
                 step[covariance.places] /= 2
         return np.asarray(self.theta + steps)
@@ -142,6 +144,9 @@ class Uncertainty:
                 if k in correlations:
                     half = sides * errors[row] / (1 - values[row] ** 2)
                     ends[row] = np.tanh(np.arctanh(values[row]) + half)
+                elif population.shares and k in population.shares.places:
+                    half = sides * errors[row] / (values[row] * (1 - values[row]))
+                    ends[row] = special.expit(special.logit(values[row]) + half)
                 elif k in population.covariance.pivots:
                     ends[row] = values[row] * np.exp(sides * errors[row] / values[row])
                 else:

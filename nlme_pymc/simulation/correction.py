@@ -9,11 +9,13 @@ from pytensor.graph.traversal import ancestors
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.dynamics.system import states_in
-from nlme_pymc.engine.compiled import FITTING_TOLERANCE, CompiledModel, Endpoint
+from nlme_pymc.engine.compiled import FITTING_TOLERANCE, CompiledModel
+from nlme_pymc.engine.endpoints import Endpoint
 from nlme_pymc.model.custom import Custom
 from nlme_pymc.model.discrete import Binary, Ordinal
+from nlme_pymc.model.errors import LogError
 from nlme_pymc.model.events import TimeToEvent
-from nlme_pymc.model.observations import LogError, Observation
+from nlme_pymc.model.observations import Observation
 
 type Correction = Literal["none", "proportional", "additive"]
 

@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pytensor.graph.traversal import explicit_graph_inputs
 
 from nlme_pymc.covariates.frem.result import Frem
 from nlme_pymc.data.designs import Dose, Regimen, design
 from nlme_pymc.data.records import Data
 from nlme_pymc.inference.checks import check_counts
 from nlme_pymc.inference.solution import Seed
+from nlme_pymc.model.individual import at_first_record, depending_on
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.population import Population
+from nlme_pymc.model.terms import Linear, Term
 from nlme_pymc.results.replicates import check_size
 from nlme_pymc.results.uncertainty import with_uncertainty
 from nlme_pymc.simulation.exposure import (
@@ -49,34 +52,39 @@ def _described(regimen: Regimen, length: float) -> str:
     return f"a dose of {regimen.amount:g}, followed for {length:g}"
 
 
+def covariates_of(model: Model) -> dict[str, Term]:
+    """A term for each column that has an effect, through one or through a parameter's formula."""
+    read = {variable.name for variable in explicit_graph_inputs(model.trace.formulas.values())}
+    terms: dict[str, Term] = {c: Linear(c) for c in model.regressors if c in read}
+    return terms | {term.column: term for own in model.effects.values() for term in own}
+
+
 def _scenarios(model: Model, data: Data) -> pd.DataFrame:
     """The reference subject, and then that subject with one covariate changed."""
-    terms = {term.column: term for own in model.effects.values() for term in own}
+    terms = {column: term.resolve(data) for column, term in covariates_of(model).items()}
     reference: dict[str, Any] = {c: np.median(data.numeric(c)) for c in model.regressors}
     reference |= {column: term.reference_value for column, term in terms.items()}
     rows = {("reference", ""): reference}
     for column, term in terms.items():
-        values = term.subject_values(data)
         rows |= {
-            (column, at): reference | {column: values[k]} for at, k in term.extremes(data).items()
+            (column, at): reference | {column: value}
+            for at, value in term.shown_values(data).items()
         }
     return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["covariate", "at"]))
 
 
 def _quantities(
-    population: Population,
-    thetas: np.ndarray,
-    output: str | None,
-    end: float | None,
-    *,
-    dosed: bool,
-) -> dict[str, np.ndarray]:
+    population: Population, thetas: np.ndarray, output: str | None, end: float | None, *, dosed: bool
+) -> dict[str, np.ndarray]:  # fmt: skip
     """The parameters that have covariates, and the exposures, by draw and scenario."""
     model, quantities = population.model, {}
     x = np.array([population.distribution(theta).means for theta in thetas])
-    for k, (name, parameter) in enumerate(model.parameters.items()):
-        if model.effects.get(name):
-            quantities[name] = parameter.scale.natural(x[..., k])
+    values = at_first_record(population, thetas[0], list(np.moveaxis(x, -1, 0)))
+    for name in depending_on(model, {*model.regressors, *(name for name, _ in model.relations)}):
+        is_logarithm = model.parameters[name].scale.family == "logarithm"
+        quantities[f"exp({name})" if is_logarithm else name] = (
+            np.exp(values[name]) if is_logarithm else values[name]
+        )
     if dosed and model.trace.structure.system.routes:
         measured = measure(population, x, thetas, output, None if end is None else 0.0, end)
         for name in ("AUC", "Cmax", "trough"):
@@ -140,7 +148,7 @@ def covariate_effects(
     source, uncertainty = with_posterior(source, uncertainty)
     model, data = model_and_data(source, data)
     refuse_other_references(source, uncertainty, data)
-    if not model.relations:
+    if not covariates_of(model):
         raise ValueError("The model has no covariate effects to show.")
     scenarios, (usual, length) = _scenarios(model, data), usual_regimen(data)
     regimen = doses or usual or ()
@@ -148,6 +156,8 @@ def covariate_effects(
         regimen, times=[0.0, end or length or 1.0], subjects=scenarios.reset_index(drop=True)
     )
     population = Population(model, study)
+    if model.latent:
+        population = population.assigned(scenarios[model.latent.column].to_numpy(int) - 1)
     check_size(draws, len(scenarios) * population.size)
     rng = np.random.default_rng(random_seed)
     thetas = draw_thetas(

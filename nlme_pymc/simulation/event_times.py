@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from nlme_pymc.engine.compiled import FITTING_TOLERANCE, Endpoint
+from nlme_pymc.engine.compiled import FITTING_TOLERANCE
+from nlme_pymc.engine.endpoints import Endpoint
 from nlme_pymc.model.events import ENTRY, TimeToEvent
 from nlme_pymc.model.population import Population
 from nlme_pymc.results.curves import Curves

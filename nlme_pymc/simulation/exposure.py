@@ -156,10 +156,10 @@ def exposure(
     distributions = map(population.distribution, thetas)
     x = np.array(
         [
-            draw_subjects(population, distribution, rng if variability else None)
+            draw_subjects(distribution, rng if variability else None)[0]
             for distribution in distributions
         ]
     )
     if conditional and isinstance(source, Fit):
-        x[:, :, population.random] = source.mode_positions
+        x[:] = source.individuals.x
     return measure(population, x, thetas, output, start, end)

@@ -15,9 +15,12 @@ from nlme_pymc.model.names import variable_name
 from nlme_pymc.model.population import Population
 from nlme_pymc.model.term_text import TERM_DIMENSION, with_labelled_terms
 from nlme_pymc.results.fit import Fit
+from nlme_pymc.splitting.assembly import as_model
 
 # How population numbers are named. A posterior may also hold variables of the user's own.
-_NUMBER = re.compile(r".+_pop|(beta|omega|iov|corr|sigma|df|dispersion|step\d+)_.+(?<!__)")
+_NUMBER = re.compile(
+    r".+_pop|(beta|omega|iov|corr|share|sigma|tau|df|dispersion|step\d+)_.+(?<!__)"
+)
 
 
 class Extended(NamedTuple):
@@ -89,8 +92,9 @@ def model_and_data(source: Source, data: Data | None) -> tuple[Model, Data]:
     if isinstance(source, Fit | Subset | Extended):
         own = source.frem.data if isinstance(source, Subset) else source.data
         return source.model, observed_by(source.model, own if data is None else data)
-    data = observed_by(source, data)  # type: ignore[arg-type]
-    return source.resolve(data), data
+    model = as_model(source, data)
+    data = observed_by(model, data)  # type: ignore[arg-type]
+    return model.resolve(data), data
 
 
 def refuse_other_references(source: Source, uncertainty: bool | xr.DataTree, data: Data) -> None:

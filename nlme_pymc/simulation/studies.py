@@ -11,7 +11,8 @@ from nlme_pymc.inference.solution import Seed
 from nlme_pymc.model.events import TimeToEvent
 from nlme_pymc.model.population import Population
 from nlme_pymc.results.prediction import labelled_rows
-from nlme_pymc.results.replicates import Sampler, check_size, draw_batches, replicate
+from nlme_pymc.results.replicates import check_size, draw_batches, replicate
+from nlme_pymc.results.sampling import Sampler
 from nlme_pymc.simulation.event_times import Hazard, event_rows
 from nlme_pymc.simulation.sources import Source, draw_thetas, model_and_data, with_posterior
 
@@ -28,7 +29,8 @@ def simulate(
 ) -> pd.DataFrame:
     """Simulate a study: ``DV`` before any censoring, and ``IPRED``, for each ``draw``.
 
-    Rows keep the index of their source rows. Event times are new rows, with the index -1.
+    Rows keep the index of their source rows. Event times are new rows, with the index -1. A mixture
+    has a column with each subject's class.
 
     Parameters
     ----------
@@ -59,16 +61,17 @@ def _simulated(
     events = [e for e in endpoints if residual and isinstance(e.observation, TimeToEvent)]
     hazards = [Hazard(population, endpoint) for endpoint in events]
     measured = [e for e in endpoints if not (residual and isinstance(e.observation, TimeToEvent))]
-    samplers = {e.name: Sampler(compiled, e, rng) for e in measured if residual}
+    sampler, classes = Sampler(compiled, rng), np.empty((draws, population.n_subjects), int)
+    is_drawn = residual or any(endpoint.observation.feeds_back for endpoint in endpoints)
     values, new_rows = np.empty((2, draws, len(compiled.subject))), []
     size = len(compiled.subject) + sum(hazard.values_each for hazard in hazards)
     for batch in draw_batches(population, thetas, rng if variability else None, size):
         replicates = replicate(compiled, batch.x, batch.segments)
+        drawn, classes[batch.draws] = sampler(replicates) if is_drawn else None, batch.classes
         for endpoint in measured:
-            values[:, batch.draws, endpoint.rows] = replicates.expected(endpoint).T
-            if residual:
-                drawn = samplers[endpoint.name](replicates, endpoint)
-                values[0, batch.draws][:, endpoint.rows] = drawn.T
+            values[:, batch.draws, endpoint.rows] = replicates.expected(endpoint, drawn).T
+        if residual and drawn is not None:
+            values[0, batch.draws] = drawn.T
         new_rows += [event_rows(hazard, batch, draws, rng) for hazard in hazards]
     kept = np.ones(len(compiled.subject), bool)
     for endpoint in events:
@@ -76,4 +79,9 @@ def _simulated(
     table = labelled_rows(compiled).iloc[np.tile(np.flatnonzero(kept), draws)]
     table = table.assign(DV=values[0][:, kept].ravel(), IPRED=values[1][:, kept].ravel())
     table.insert(0, "draw", np.repeat(np.arange(draws), kept.sum()))
-    return pd.concat([table, *new_rows]).sort_values("draw", kind="stable") if events else table
+    table = pd.concat([table, *new_rows]).sort_values("draw", kind="stable") if events else table
+    if (latent := population.model.latent) and latent.column not in table:
+        table[latent.column] = (
+            classes[table.draw, population.data.subjects.get_indexer(table.ID)] + 1
+        )
+    return table

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from nlme_pymc.engine.compiled import Endpoint
+from nlme_pymc.engine.endpoints import Endpoint
 from nlme_pymc.model.population import Population
 from nlme_pymc.results.replicates import check_size, draw_batches
 from nlme_pymc.simulation.event_times import Hazard

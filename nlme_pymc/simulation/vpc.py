@@ -11,15 +11,17 @@ from nlme_pymc.data.kinds import MOST_LEVELS
 from nlme_pymc.data.records import Data
 from nlme_pymc.data.strata import strata_of
 from nlme_pymc.dynamics.schedule import time_after_dose
-from nlme_pymc.engine.compiled import CompiledModel, Endpoint
+from nlme_pymc.engine.compiled import CompiledModel
+from nlme_pymc.engine.endpoints import Endpoint
 from nlme_pymc.inference.checks import check_counts, interval_ends
 from nlme_pymc.inference.solution import Seed
 from nlme_pymc.model.discrete import Binary, Ordinal
 from nlme_pymc.model.events import TimeToEvent
 from nlme_pymc.model.population import Population
 from nlme_pymc.results.censoring import censor, censored_observations, quantification_limits
-from nlme_pymc.results.prediction import expected_values
-from nlme_pymc.results.replicates import Sampler, check_size, draw_batches, replicate
+from nlme_pymc.results.prediction import typical_values
+from nlme_pymc.results.replicates import check_size, draw_batches, replicate
+from nlme_pymc.results.sampling import Sampler
 from nlme_pymc.simulation.correction import Correction, choose_correction, corrected
 from nlme_pymc.simulation.sources import Source, model_and_data
 from nlme_pymc.simulation.survival import Statistics, survival_curves
@@ -153,7 +155,7 @@ def _statistics(
     x = data.observations.time.to_numpy() if settings.against == "TIME" else time_after_dose(data)
     groups, pred = (
         strata[data.records.observed],
-        expected_values(compiled, distribution.means, distribution.segments),
+        typical_values(compiled, distribution),
     )
     endpoints = [endpoint for endpoint in compiled.endpoints if len(endpoint.rows)]
     binned = {
@@ -166,12 +168,12 @@ def _statistics(
             "Categories and events cannot be corrected by PRED. Leave out prediction_corrected=, "
             "and stratify instead."
         )
-    samplers = [(own, Sampler(compiled, own.endpoint, rng)) for own in binned.values()]
+    sampler = Sampler(compiled, rng)
     thetas = np.broadcast_to(population.start, (settings.draws, len(population.start)))
     for batch in draw_batches(population, thetas, rng, len(x)) if binned else ():
-        replicates = replicate(compiled, batch.x, batch.segments)
-        for own, sampler in samplers:
-            own.add(sampler(replicates, own.endpoint))
+        values = sampler(replicate(compiled, batch.x, batch.segments))
+        for own in binned.values():
+            own.add(values[own.endpoint.rows])
     for endpoint in endpoints:
         if endpoint.name in binned:
             found = binned[endpoint.name].statistics()

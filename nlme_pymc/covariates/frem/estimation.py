@@ -38,6 +38,11 @@ def prepare(
 ) -> tuple[Model, Covariates, list[str]]:  # fmt: skip
     if not isinstance(fit, Fit):
         raise TypeError("This starts from a fit of the base model: nl.fit(model, data).")
+    if fit.start.latent:
+        raise ValueError(
+            "FREM is one joint normal, which a mixture is not. Use a search, or fit the model "
+            "without its latent class."
+        )
     table = gather(fit.data, covariates, time_varying, {} if errors is None else dict(errors))
     if len(table.owners) + 2 > fit.data.n_subjects:
         raise ValueError(
@@ -81,7 +86,8 @@ def _joint(population: JointPopulation, theta: np.ndarray, covariates: Normal) -
     """Over the parameters and every column, from theta and the kept columns' distribution."""
     rows = population.rows
     residual = population.covariance.matrix(theta)[..., rows[:, None], rows]
-    intercept = theta[..., population.typical[population.entries]]
+    intercepts = np.broadcast_arrays(*population.intercepts(theta), theta[..., 0])
+    intercept = np.stack([intercepts[k] for k in population.entries], axis=-1)
     joint = covariates.behind(intercept, theta[..., population.slope_places], residual)
     return population.covariates.with_dependent_columns(joint)
 
@@ -122,7 +128,9 @@ def frem(
     normal = estimate_normal(*observed)
     completion, rng = complete_covariates(normal, *observed), generator(seed, Stream.SEARCH)
     population = JointPopulation(model, table, chosen).given(completion)
-    theta = population.unconstrained(population.model.values | fit.model.values)
+    theta = population.within_priors(
+        population.unconstrained(population.model.values | fit.model.values)
+    )
     with progress("FREM", progressbar) as report:
         compiled = CompiledModel(population, fit.cores if cores is None else cores)
         estimator = Estimator(population, compiled, seed, fit.solution.precision, Deadline(report))

@@ -74,7 +74,7 @@ class JointPopulation(Population):
         effects = {name: [*terms] for name, terms in model.effects.items()}
         for name in parameters:
             effects[name][-count:] = [replace(term, fill="ref") for term in effects[name][-count:]]
-        filled = model.without_effects().with_effects(**effects).with_values(**model.coefficients)
+        filled = model.with_only_effects(effects)
         super().__init__(filled, covariates.data)
         self.covariates, self.parameters = covariates, list(parameters)
         names = coefficient_names(model, count, parameters)

@@ -1,6 +1,6 @@
 """What a FREM says when some of its covariates are known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +11,21 @@ from nlme_pymc.covariates.frem.covariates import with_terms
 from nlme_pymc.covariates.frem.normal import Normal
 from nlme_pymc.covariates.frem.population import coefficient_names
 from nlme_pymc.model.model import Model
+from nlme_pymc.model.numbers import correlation_name
+from nlme_pymc.model.parameters import Fixed
 from nlme_pymc.results.uncertainty import with_uncertainty
 
 if TYPE_CHECKING:
     from nlme_pymc.covariates.frem.result import Frem
+
+
+def _with_intercepts(model: Model, names: list[str]) -> Model:
+    """Covariates that are left out move a parameter's centre, so a formula needs a number for that."""
+    parameters = dict(model.parameters)
+    for name in names:
+        if (own := parameters[name]).typical is None:
+            parameters[name] = replace(own, typical=Fixed(own.scale.natural(0.0)))
+    return model._edited(parameters=parameters)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,7 +104,7 @@ class Subset:
     def model(self) -> Model:
         """An ordinary model with these covariates as fixed effects, for prediction and simulation."""
         frem, table = self.frem, self.frem.covariates
-        base = frem.start.without_effects().with_effects(**frem.own_effects)
+        base = _with_intercepts(frem.start.with_only_effects(frem.own_effects), frem.parameters)
         model = with_terms(base, frem.parameters, [table.terms[k] for k in self.terms])
         values = self.values(model, frem.estimate.joint, frem.estimate.values)
         fixed = {name: frem.start.values[name] for name in frem.start.fixed if name in base.values}
@@ -109,18 +120,22 @@ class Subset:
         sd = np.sqrt(np.diagonal(left, 0, -2, -1))
         names = coefficient_names(model, len(self.terms), frem.parameters)
         for i, name in enumerate(frem.parameters):
-            values[f"{name}_pop"] = model.parameters[name].scale.natural(centres[..., i])
-            values[f"omega_{name}"] = sd[..., i]
+            values[model.flat_name(name)] = model.parameters[name].scale_of_typical.natural(
+                centres[..., i]
+            )
+            values[model.flat_name(name, "omega")] = sd[..., i]
             values |= {flat: slopes[..., i, k] for k, flat in enumerate(names[i])}
         for pair in model.correlations:
             inside = [frem.parameters.index(name) for name in pair if name in frem.parameters]
-            flat = f"corr_{'_'.join(pair)}"
+            flat = correlation_name(model, pair)
             if len(inside) == 2:
                 values[flat] = left[..., inside[0], inside[1]] / sd[..., inside].prod(axis=-1)
             elif inside:
                 # The covariance with a parameter outside the FREM is the same under any subset.
                 values[flat] = (
-                    known[flat] * known[f"omega_{frem.parameters[inside[0]]}"] / sd[..., inside[0]]
+                    known[flat]
+                    * known[model.flat_name(frem.parameters[inside[0]], "omega")]
+                    / sd[..., inside[0]]
                 )
         return values
 

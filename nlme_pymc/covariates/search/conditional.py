@@ -15,11 +15,15 @@ class Conditional:
         score, self._population = judge.scorer.scores[self.key], judge.scorer.population(self.key)
         assert score.theta is not None and score.centre is not None and score.covariance is not None
         self._theta, self._distribution = score.theta, self._population.distribution(score.theta)
-        self.eta = score.centre - self._distribution.means[:, self._population.random]
-        self.covariance, self.precision = (
-            score.covariance,
-            np.linalg.inv(self._distribution.covariance),
-        )
+        weights = score.responsibilities
+        self._weights = np.ones(len(score.centre)) if weights is None else weights.ravel()
+        self.eta = self._averaged(score.centre - self._distribution.centres)
+        self.covariance = self._averaged(score.covariance)
+        self.precision = np.linalg.inv(self._distribution.covariance)
+
+    def _averaged(self, values: np.ndarray) -> np.ndarray:
+        """Over a mixture's classes."""
+        return self._distribution.by_subject((values.T * self._weights).T)
 
     def basis(self, index: int) -> np.ndarray:
         return np.asarray(self._judge.space.relations[index].basis[self._judge.scorer.subjects])
@@ -31,14 +35,15 @@ class Conditional:
     def regression(self, parameter: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The parameter's averaged draws, less its fixed effects; and its free effects' bases."""
         population, dimension = self._population, self.dimension(parameter)
-        response, bases = self.eta[:, dimension], {}
+        response, bases = self.eta[:, dimension], dict[str, np.ndarray]()
         for effect in population.effects:
             if (
                 effect.parameter == population.random[dimension]
                 and population.free[effect.places].all()
             ):
-                response = response + effect.value(self._theta)
-                bases[effect.term.column] = effect.basis
+                response = response + self._averaged(effect.value(self._theta))
+                earlier = bases.get(effect.term.column, np.empty((len(response), 0)))
+                bases[effect.term.column] = np.hstack([earlier, self._averaged(effect.basis)])
         return response, bases
 
     def log_p(self, index: int) -> float:

@@ -46,7 +46,12 @@ def _description(space: Space, settings: Settings) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "data": space.data.digest,
-        "model": [root.values, sorted(root.fixed), sorted(map(list, root.relations))],
+        "model": [
+            root.values,
+            sorted(root.fixed),
+            sorted(map(list, root.relations)),
+            *(f"{k} {prior}" for k, prior in root.priors.items()),
+        ],
         "candidates": [
             [r.parameter, r.term.describe(["a"] * r.basis.shape[1])] for r in space.relations
         ],

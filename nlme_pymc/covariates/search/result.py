@@ -108,6 +108,10 @@ class Search(Saving):
             f"{settings.method} by {settings.criterion} and {settings.likelihood}: "
             f"{self.n_models} models besides the base. Selected: {selected or 'no covariate'}",
             *[f"In every model, untested: {kept}"] * bool(kept),
+            *[
+                "Models are compared by -2LL plus the priors' penalty; delta is the change in that sum"
+            ]
+            * bool(self.base.start.priors),
             *(f"Skipped {column} on {name}: {why}" for (name, column), why in self.skipped.items()),
         ]
 
@@ -115,11 +119,14 @@ class Search(Saving):
     def _brief(self) -> pd.DataFrame:
         shown = ["step", "action", "minus2ll", "delta", "mc_error", "p_value", "scored", "accepted"]
         shown[5:5] = ["bicc"] * isinstance(self.settings.criterion, BICc)
+        shown[3:3] = ["penalty"] * ("penalty" in self.steps)
         table = self.steps[shown + ["note"] * bool(self.steps.note.any())]
         return table if len(table) <= 40 else table[self.steps.accepted | (self.steps.note != "")]
 
     def __repr__(self) -> str:
-        formats: Any = dict.fromkeys(["minus2ll", "delta", "mc_error", "bicc"], "{:.2f}".format)
+        formats: Any = dict.fromkeys(
+            ["minus2ll", "penalty", "delta", "mc_error", "bicc"], "{:.2f}".format
+        )
         table = self._brief.to_string(
             formatters=formats | {"p_value": "{:.2g}".format}, na_rep="", index_names=False
         )
@@ -130,10 +137,12 @@ class Search(Saving):
 
 
 def _model_columns(judge: Judge, key: Key, score: Score) -> dict[str, Any]:
+    penalty = np.nan if score.theta is None else judge.space.population(key).penalty(score.theta)
     return {
         "model": judge.space.describe(key),
-        "minus2ll": score.minus2ll,
-        "bicc": score.minus2ll + judge.size(key)[1],
+        "minus2ll": score.minus2ll - penalty,
+        "penalty": penalty,
+        "bicc": score.minus2ll - penalty + judge.size(key)[1],
         "scored": score.how,
     }
 
@@ -178,6 +187,8 @@ def conclude(judge: Judge, base: Fit, best: Fit, first: Score) -> Search:
             parent_of_step[entry.step + 1] = len(rows) - 1
     order = "step phase action model parent minus2ll bicc delta mc_error df p_value correlation_p"
     steps = pd.DataFrame(rows, columns=[*order.split(), "scored", *flags]).rename_axis("row")
+    if base.start.priors:
+        steps.insert(6, "penalty", [row["penalty"] for row in rows])
     steps["best"] = steps.index == parent_of_step[judge.step]
     tests = pd.Series(judge.tests, dtype=float)
     table = np.exp(tests).unstack().rename(columns=space.label) if len(tests) else pd.DataFrame()

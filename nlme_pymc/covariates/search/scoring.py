@@ -122,7 +122,7 @@ class FitScorer:
         small, large = self.scores[smaller].solution, self.scores[larger].solution
         if small is None or large is None:
             return False
-        gain = 2 * (small.log_likelihoods - large.log_likelihoods).sum()
+        gain = large.minus2ll - small.minus2ll
         return bool(gain > 0.1 + 3 * np.linalg.norm(small.block_errors - large.block_errors))
 
     def _from(self, source: Key, key: Key, *, warm: bool) -> _Task:
@@ -170,4 +170,4 @@ class FitScorer:
 
 
 def _badness(score: Score) -> tuple[bool, float]:
-    return bool(score.doubt), -score.solution.log_likelihoods.sum() if score.solution else np.inf
+    return bool(score.doubt), score.solution.minus2ll if score.solution else np.inf

@@ -7,9 +7,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from pytensor.graph.traversal import explicit_graph_inputs
 
 from nlme_pymc.data.records import Data
+from nlme_pymc.model.latent import Latent
+from nlme_pymc.model.mixture import for_estimation
 from nlme_pymc.model.model import Model
+from nlme_pymc.model.parameters import Fixed
 from nlme_pymc.model.population import Population
 from nlme_pymc.model.terms import Term, listed
 from nlme_pymc.results.fit import Fit
@@ -76,8 +80,8 @@ class Space:
                 self._lock(parameter, term)
             elif own is None:
                 self._admit(parameter, term)
-            elif own.shared or fit.model.fixed & {*own.coefficient_names(parameter)}:
-                self.skipped[pair] = "the base model fixes or shares its coefficient"
+            elif why := _held(fit.model, parameter, own):
+                self.skipped[pair] = why
             else:
                 if pair in self.root.relations:
                     self.root = self.root.without_effects(**{parameter: own.column})
@@ -118,7 +122,7 @@ class Space:
     def _admit_rival(self, parameter: str, term: Term, own: Term) -> None:
         if _same(term, own, self.data):
             return
-        if f"{parameter}_pop" not in self.root.fixed and _reparametrises(term, own, self.data):
+        if _has_free_intercept(self.root, parameter) and _reparametrises(term, own, self.data):
             # Monte Carlo error alone would choose between the two.
             why = "the base model's term is the same model, and stands in for the candidate"
             self.skipped[parameter, term.column] = why
@@ -159,7 +163,7 @@ class Space:
         if key not in self._populations:
             if len(self._populations) * len(self.data.records) > _CACHED_RECORDS:
                 self._populations.clear()
-            self._populations[key] = Population(self.model(key), self.data)
+            self._populations[key] = for_estimation(self.model(key), self.data)
         return self._populations[key]
 
     def over(self, data: Data, subjects: np.ndarray) -> "Space":
@@ -190,6 +194,35 @@ class Space:
         return "; ".join(map(self.label, sorted(key))) or "none"
 
 
+def _held(model: Model, parameter: str, term: Term) -> str:
+    """Why a search must leave the model's own ``term`` as it is; empty if it need not."""
+    names = {*term.coefficient_names(parameter)}
+    if term.shared or model.fixed & names:
+        return "the base model fixes or shares its coefficient"
+    if names & model.priors.keys():
+        return "its coefficient has a prior"
+    if sum(other.column == term.column for other in model.effects[parameter]) > 1:
+        return f"the base model has several terms in {term.column} there"
+    return ""
+
+
+def _has_free_intercept(model: Model, parameter: str) -> bool:
+    name = model.flat_name(parameter)
+    return name in model.values and name not in {*model.fixed, *model.priors}
+
+
+def _usual_parameters(model: Model) -> list[str]:
+    """Those that take candidates by default: not constants, nor the numbers inside a formula, whose
+    own parameter stands for them, nor those of a user's PyMC model."""
+    inner = {v.name for v in explicit_graph_inputs(model.trace.formulas.values())}
+    return [
+        name
+        for name, parameter in model.parameters.items()
+        if (parameter.omega > 0 and not (name in inner and isinstance(parameter.omega, Fixed)))
+        or not (name in inner or model.flat_name(name) in {*model.fixed, name})
+    ]
+
+
 def _same(first: Term, second: Term, data: Data) -> bool:
     """Terms are told apart by what they make of the data, which covers every option."""
     alike = (first.form, first.shared) == (second.form, second.shared)
@@ -197,8 +230,8 @@ def _same(first: Term, second: Term, data: Data) -> bool:
 
 
 def _reparametrises(first: Term, second: Term, data: Data) -> bool:
-    """Whether two terms of one form, each with a free intercept, allow the same effects."""
-    if (first.form, first.shared) != (second.form, second.shared) or not first.is_linear:
+    """Whether two terms, each with a free intercept, allow the same effects."""
+    if first.shared != second.shared or not (first.is_linear and second.is_linear):
         return False
     bases = [term.complete_basis(data) for term in (first, second)]
     centred = [(basis - basis.mean(axis=0)) / (basis.std() or 1.0) for basis in bases]
@@ -208,15 +241,16 @@ def _reparametrises(first: Term, second: Term, data: Data) -> bool:
 
 def _spread(model: Model, candidates: Any, data: Data) -> Iterator[tuple[str, Term]]:
     if not isinstance(candidates, Mapping):
-        terms = listed(candidates)
-        frozen = {
-            k for k, p in model.parameters.items() if p.omega == 0 and f"{k}_pop" in model.fixed
-        }
-        candidates = {name: terms for name in model.parameters if name not in frozen}
+        candidates = dict.fromkeys(_usual_parameters(model), listed(candidates))
     resolved: dict[Term, Term] = {}
     for parameter, given in candidates.items():
         for term in listed(given):
             model.without_effects().with_effects(**{parameter: term})
+            if isinstance(term, Latent):
+                raise ValueError(
+                    "A search cannot try a latent class, for which its tests do not hold. Fit the "
+                    "model with and without it, and compare their BICc."
+                )
             if term not in resolved:
                 resolved[term] = term.resolve(data)
             yield parameter, resolved[term]

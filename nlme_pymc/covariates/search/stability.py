@@ -76,7 +76,15 @@ class ResampleScorer:
             raise _OutOfReach
         value = self._surrogate.change(population, optimum)
         return Score(
-            "refined", value, np.zeros(1), 0.0, "", optimum.theta, *optimum.expansion.moments
+            "refined",
+            value,
+            np.zeros(1),
+            0.0,
+            "",
+            optimum.theta,
+            *optimum.expansion.moments,
+            None,
+            optimum.expansion.responsibilities,
         )
 
 

@@ -28,8 +28,9 @@ _JITTERS = 4
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """A model's -2LL. Its Monte Carlo error has a part, ``noise``, that is paired term by term with
-    other models', and a part of its own. ``doubt`` says why it cannot be relied on, if it cannot."""
+    """A model's -2LL, with the priors' penalty. Its Monte Carlo error has a part, ``noise``, that is
+    paired term by term with other models', and a part of its own. ``doubt`` says why it cannot be
+    relied on, if it cannot."""
 
     how: How
     minus2ll: float = np.nan
@@ -40,6 +41,7 @@ class Score:
     centre: np.ndarray | None = None
     covariance: np.ndarray | None = None
     solution: Solution | None = None
+    responsibilities: np.ndarray | None = None
 
     def error_against(self, other: "Score") -> float:
         paired = np.linalg.norm(self.noise - other.noise)
@@ -56,16 +58,19 @@ def _linearised(population: Population, theta: np.ndarray, near: Fit) -> float:
         population.distribution(theta),
         near.solution.proposal,
     )
-    modes = conditional_modes(compiled, distribution, proposal, near.mode_positions)
-    return float(Linearization(population, compiled, theta, modes).minus2ll_by_subject.sum())
+    modes = conditional_modes(compiled, distribution, proposal, near.individuals.positions)
+    return float(
+        Linearization(population, compiled, theta, modes).minus2ll_by_subject.sum()
+    ) + population.penalty(theta)
 
 
 def score_of(fit: Fit, method: Method) -> Score:
     """A linearised -2LL is exact at the estimates, but inherits their Monte Carlo error."""
     solution, free = fit.solution, fit.population.free
     score = Score(
-        "fitted", fit.likelihood(method).minus2ll, solution.block_errors.ravel(), _SHORTFALL,
-        solution.problem, solution.theta, solution.centre, solution.covariance, solution,
+        "fitted", fit.likelihood(method).minus2ll + solution.penalty, solution.block_errors.ravel(),
+        _SHORTFALL, solution.problem, solution.theta, solution.centre, solution.covariance, solution,
+        solution.class_probabilities,
     )  # fmt: skip
     if method == "importance" or not free.any():
         return score
@@ -128,10 +133,21 @@ def _screened(fit: Fit, population: Population, parent: Score, method: Method) -
     if method == "linearization":
         value = _linearised(population, theta, fit)
     noise = parent.noise + (after.block_errors - before.block_errors).ravel()
-    starved = after.effective_sizes < np.minimum(10, before.effective_sizes / 3)
+    needed = np.minimum(10, before.effective_sizes / 3) * after.responsibilities
+    starved = after.effective_sizes < needed
     doubt = "too few effective points" * bool(starved.any() or optimum.damped)
     error = float(np.hypot(parent.own_error, missed / 4))
-    return Score("reweighted", float(value), noise, error, doubt, theta, *optimum.expansion.moments)
+    return Score(
+        "reweighted",
+        float(value),
+        noise,
+        error,
+        doubt,
+        theta,
+        *optimum.expansion.moments,
+        None,
+        optimum.expansion.responsibilities,
+    )
 
 
 def reweight_models(

@@ -24,9 +24,9 @@ _FIELDS = (
     "n_parameters", "n_slots", "n_sigmas", "n_channels", "table_size", "work_size",
 )  # fmt: skip
 PLAN = np.dtype([(name, "i8") for name in _FIELDS])
-# An observation is its case (endpoint and kind of censoring), its value, its limit, and how many
-# rows back the endpoint's previous observation lies.
-OBSERVATION_SIZE = 4
+# An observation is its case (endpoint and kind of censoring), its value and its limit. Then comes
+# the one that it is linked to: how many rows back, whether it exists, its value, its time, and the gap.
+OBSERVATION_SIZE = 8
 
 
 @helper

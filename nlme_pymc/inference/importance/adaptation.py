@@ -47,7 +47,7 @@ def _with_heaviest_points(
     the curvature there, which follows a bending ridge."""
     cloud, distribution, proposal = weighted.cloud, weighted.distribution, weighted.cloud.proposal
     enough = cloud.counts >= proposal.least_points
-    rough = np.flatnonzero(enough & (cloud.counts > ROUGH * sizes))
+    rough = np.flatnonzero(enough & (weighted.responsibilities * cloud.counts > ROUGH * sizes))
     if not len(rough):
         return proposal
     positions = proposal.main[0]
@@ -110,7 +110,8 @@ def _matched(weighted: Weighted) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def adapted(compiled: CompiledModel, weighted: Weighted) -> Proposal:
     matched = _matched(weighted)
     proposal = _with_heaviest_points(compiled, weighted, matched[2])
-    proposal = proposal._replace(roughness=weighted.cloud.counts / weighted.effective_sizes - 1)
+    unevenness = weighted.cloud.counts / weighted.effective_sizes - 1
+    proposal = proposal._replace(roughness=weighted.responsibilities * unevenness)
     new = proposal.blended(*(part[:, None] for part in matched))
     if len(mixed := np.flatnonzero(proposal.n_components > 1)):
         new = new._replace(shares=new.shares.copy())

@@ -9,7 +9,7 @@ from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.engine.kernels import importance
 from nlme_pymc.engine.kernels.importance import N_BLOCKS
 from nlme_pymc.engine.threads import Threads
-from nlme_pymc.inference.gaussian import cholesky, total_minus2ll
+from nlme_pymc.inference.gaussian import cholesky
 from nlme_pymc.inference.importance.points import log_peak, rotations, standard_points
 from nlme_pymc.inference.importance.proposal import Proposal
 from nlme_pymc.model.distribution import PopulationDistribution
@@ -63,7 +63,11 @@ class Weighted:
 
     @cached_property
     def minus2ll(self) -> float:
-        return total_minus2ll(self.log_likelihoods)
+        return self.distribution.objective(self.log_likelihoods)
+
+    @cached_property
+    def responsibilities(self) -> np.ndarray:
+        return self.distribution.responsibilities(self.log_likelihoods)
 
     @cached_property
     def block_errors(self) -> np.ndarray:
@@ -71,9 +75,9 @@ class Weighted:
 
         Differences between two results on the same points give the variance of their difference.
         """
-        if not len(self.distribution.random):
-            return np.zeros_like(self.shares)
-        return np.asarray(2 * (self.shares - 1 / N_BLOCKS) * np.sqrt(N_BLOCKS / (N_BLOCKS - 1)))
+        errors = 2 * (self.shares - 1 / N_BLOCKS) * np.sqrt(N_BLOCKS / (N_BLOCKS - 1))
+        weights = self.responsibilities[:, None] * bool(len(self.distribution.random))
+        return self.distribution.by_subject(weights * errors)
 
     @property
     def mc_error(self) -> float:

@@ -75,7 +75,9 @@ class ImportanceSampler:
         wanted = np.clip(2 ** np.round(np.log2(total / population.n_subjects)), *_PER_SUBJECT)
         self.usual_size, self.failed_solves = float(wanted * precision), 0
         self._most = self.usual_size * _STEP**3 / 2
-        self._error = _ERROR * np.sqrt(max(population.n_subjects / _MANY_SUBJECTS, 1) / precision)
+        self._error = _ERROR * np.sqrt(
+            max(population.study.n_subjects / _MANY_SUBJECTS, 1) / precision
+        )
         self.symmetries: list[Symmetry] | None = None
         self._curvature: tuple[float, np.ndarray] | None = None
         self._scouted_at: np.ndarray | None = None

@@ -63,11 +63,7 @@ def observed_information(
 def lacking_curvature(near: Estimate, weighted: Weighted, conditioned: Conditioned) -> np.ndarray:
     """What the weights show beyond the surrogate's own Hessian. They can show it for the means, and
     for the variances that stand alone and that the data inform."""
-    population, covariance, places = (
-        near.population,
-        near.population.covariance,
-        near.derivatives.places,
-    )
+    covariance, places = near.population.covariance, near.derivatives.places
     faint = np.diagonal(informed_directions(conditioned)) < 1 - INFORMED
     correlated = [covariance.pivots[block.dimensions] for block in covariance.blocks]
     spreads = np.intersect1d(
@@ -76,7 +72,7 @@ def lacking_curvature(near: Estimate, weighted: Weighted, conditioned: Condition
     )
     exact = near.derivatives.observed_information(expand(weighted, conditioned)[0])
     exact = _differenced(near, conditioned, exact, spreads, weighted.cloud.weigh)
-    measured = np.isin(places, np.append(spreads, population.mean_places))
+    measured = np.isin(places, np.append(spreads, np.setdiff1d(places, covariance.places)))
     kept, lacking = np.ix_(measured, measured), np.zeros_like(exact)
     fisher = Newton(near.information[kept], near.scales.units[measured])
     normal = near.derivatives.observed_information(near.expansion)[kept]

@@ -88,9 +88,8 @@ def expand(
     complete, missing = (
         among(each, sigmas) for each in (conditioned.data_information, products[:, g, g])
     )
-    lost = abs(missing.sum(axis=0)).sum(axis=1) / np.maximum(
-        abs(complete.sum(axis=0)).sum(axis=1), 1e-300
-    )
+    lacking, whole = (np.tensordot(weighted.responsibilities, m, 1) for m in (missing, complete))
+    lost = abs(lacking).sum(axis=1) / np.maximum(abs(whole).sum(axis=1), 1e-300)
     kept = np.sqrt(np.maximum(1 - lost, INFORMED))
     information[:, sigmas[:, None], sigmas] = complete * np.outer(kept, kept)
 
@@ -101,10 +100,9 @@ def expand(
     of_spread = 2 * outer(adjusted[:, random, -1], own) + conditioned.without_root(
         adjusted[:, random, :r]
     )
-    log_likelihoods = weighted.log_likelihoods
     return (
-        Expansion(distribution, log_likelihoods, scores, information, spread_scores),
+        Expansion(distribution, weighted.log_likelihoods, scores, information, spread_scores),
         Expansion(
-            distribution, log_likelihoods, adjusted[..., -1], information, symmetric(of_spread)
+            distribution, shares * (r > 0), adjusted[..., -1], information, symmetric(of_spread)
         ),
     )

@@ -1,0 +1,1 @@
+"""Split a user's own PyMC model by subject, into a model that the engine can compile."""

@@ -20,6 +20,7 @@ _SIZES = {
     "ka": (10, _RATE), "ka1": (20, _RATE), "ka2": (4, _RATE), "rate": (5, (1, 0, -1)),
     "Tlag": (0.02, _TIME), "Tlag1": (0.02, _TIME), "Tlag2": (0.2, _TIME),
     "Tk0": (0.2, _TIME), "MTT": (0.15, _TIME), "duration": (0.2, _TIME),
+    "MTTa": (0.15, _TIME), "Td": (0.15, _TIME), "Ntr": (3, (0, 0, 0)), "sigmoidicity": (1.5, (0, 0, 0)),
 }  # fmt: skip
 _TIME_FACTORS = (1.0, 0.25, 4.0)
 # An anchor counts as this share of one observation, of which at most this many count.

@@ -85,7 +85,7 @@ def _quantities(
         quantities[f"exp({name})" if is_logarithm else name] = (
             np.exp(values[name]) if is_logarithm else values[name]
         )
-    if dosed and model.trace.structure.system.routes:
+    if dosed and model.trace.structure.system.takes_doses:
         measured = measure(population, x, thetas, output, None if end is None else 0.0, end)
         for name in ("AUC", "Cmax", "trough"):
             quantities[name] = measured[name].to_numpy().reshape(x.shape[:2])

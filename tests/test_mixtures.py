@@ -83,6 +83,16 @@ def test_a_mixture_reaches_the_optimum_near_the_truth(model, shifts, shares):
     assert minus2ll(frame, fit.estimates, levels) < best + 0.05
 
 
+def test_a_fixed_share_finds_the_class_that_it_suits():
+    frame = mixed_lines([[0, 0], [5, 0], [-5, 0]], [0.5, 0.35, 0.15])
+    model = studies.line_model().with_effects(a=nl.latent("group", 3))
+    for level in (2, 3):
+        fit = studies.fit(model.fix(**{f"share_group_{level}": 0.35}), nl.Data(frame))
+        assert fit.estimates[f"beta_a_group_{level}"] == pytest.approx(5, abs=1)
+    shares = studies.fit(model, nl.Data(frame)).class_probabilities.mean()
+    assert shares.is_monotonic_decreasing
+
+
 def test_class_probabilities_are_bayes_rule(fit):
     exact = special.softmax(log_joint(FRAME, fit.estimates), axis=1)
     pd.testing.assert_index_equal(fit.class_probabilities.index, fit.data.subjects)

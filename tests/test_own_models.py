@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -76,7 +77,7 @@ def test_an_array_that_follows_no_column_stays_with_its_study():
     extra = np.random.default_rng(0).normal(size=len(FRAME))
     split = nl.from_pymc(lines(lambda a: a[INDEX] + pm.Data("extra", extra)), DATA)
     np.testing.assert_allclose(nl.predict(split, DATA).PRED, 8 + 2 * TIME + extra)
-    other = studies.line_frame(seed=5, n=12)
+    other = FRAME.assign(X=2 * FRAME.X)
     with pytest.raises(ValueError, match="Add a column 'extra'"):
         nl.predict(split, nl.Data(other))
     np.testing.assert_allclose(
@@ -114,6 +115,12 @@ def of_studies_non_centred(a):
     return a[INDEX] + (pm.HalfNormal("between") * pm.Normal("study", shape=3))[INDEX % 3]
 
 
+def of_studies_by_a_matrix(a):
+    return a[INDEX] + np.eye(3)[INDEX % 3] @ (
+        pm.Normal("study", shape=3) * pt.exp(pm.Normal("log_sd"))
+    )
+
+
 def with_potential(a):
     pm.Potential("smooth", -(a**2).sum())
     return a[INDEX]
@@ -137,6 +144,8 @@ def with_spare(a):
     [
         (of_studies, "'study' cannot be split"),
         (of_studies_non_centred, "'study' cannot be split"),
+        (of_studies_by_a_matrix, "'study' cannot be split"),
+        (lambda a: a[INDEX] + pm.ZeroSumNormal("tied", dims="subject")[INDEX], "'tied' are tied"),
         (with_potential, "Potential 'smooth'"),
         (with_process, "'process"),
         (with_spare, "'spare' has no effect"),
@@ -212,3 +221,71 @@ def test_each_endpoint_takes_its_own_rows_of_one_observed_variable():
     exact = own_models.normal_minus2ll(frame, 10 + 2 * TIME, [1.0], 1.0 + which)
     assert list(fit.model.observations) == ["early", "late"]
     assert fit.likelihood().minus2ll == pytest.approx(exact, abs=0.05)
+
+
+def density_at_start(model, **values):
+    split = nl.from_pymc(model, DATA).with_values(**values)
+    return studies.evaluate(split, DATA).likelihood().minus2ll
+
+
+@pytest.mark.parametrize("title", ["X", "t", "G"])
+def test_a_variable_may_have_a_columns_name(title):
+    model = lines(lambda a: a[INDEX] + pm.Normal(title) * FRAME.X.to_numpy() * TIME)
+    exact = own_models.normal_minus2ll(FRAME, 8 + (2 + 0.5 * FRAME.X) * TIME, [3.0], 2.0)
+    assert density_at_start(model, **{title: 0.5}) == pytest.approx(exact, abs=0.03)
+
+
+def test_caps_on_spreads_are_kept():
+    with pm.Model() as model:
+        tau = pt.minimum(pm.HalfNormal("tau", 3), 1.5)
+        mean = pm.Normal("a", pm.Normal("mu", 10), tau, shape=30)[INDEX] + 2 * TIME
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 0.2) * pt.minimum(mean, 3), observed=FRAME.DV)
+    exact = own_models.normal_minus2ll(FRAME, 10 + 2 * TIME, [1.5], 0.6)
+    assert density_at_start(model) == pytest.approx(exact, abs=0.05)
+
+
+def test_an_effect_may_have_any_distribution_with_a_quantile():
+    with pm.Model() as model:
+        a = pm.Logistic("a", pm.Normal("mu", 10), pm.HalfNormal("s", 1.5), shape=30)
+        pm.Normal("y", a[INDEX] + 2 * TIME, 1.0, observed=FRAME.DV)
+
+    def log_density(z):
+        return stats.norm.logpdf(FRAME[["DV"]], 10 + 1.5 * z + 2 * TIME[:, None])
+
+    exact = own_models.by_quadrature(FRAME, log_density, stats.logistic.logpdf, 15)
+    assert density_at_start(model) == pytest.approx(exact, abs=0.05)
+    assert "a" in nl.from_pymc(model, DATA).parameters
+
+
+@pytest.mark.parametrize("degrees", [np.inf, 4.0])
+def test_multivariate_effects_by_a_precision_or_with_heavy_tails(degrees):
+    scale = np.array([[4.0, 0.3], [0.3, 0.25]])
+    with pm.Model() as model:
+        stretched = pm.HalfNormal("stretch") * np.linalg.inv(scale)
+        if degrees == np.inf:
+            b = pm.MvNormal("b", [10, 2], tau=stretched, shape=(30, 2))
+        else:
+            b = pm.MvStudentT("b", nu=degrees, mu=[10, 2], tau=stretched, shape=(30, 2))
+        pm.Normal("y", b[INDEX, 0] + b[INDEX, 1] * TIME, 1.0, observed=FRAME.DV)
+    a, slope = (x.ravel() for x in np.meshgrid(np.linspace(-2, 22, 121), np.linspace(-1, 5, 121)))
+    prior = stats.multivariate_t([10, 2], scale, degrees).logpdf(np.column_stack([a, slope]))
+    terms = (
+        stats.norm.logpdf(FRAME[["DV"]], a + slope * TIME[:, None]).reshape(30, 4, -1).sum(axis=1)
+    )
+    exact = -2 * special.logsumexp(terms + prior + np.log(0.2 * 0.05), axis=1).sum()
+    assert density_at_start(model) == pytest.approx(exact, abs=0.1)
+
+
+def test_an_ordered_array_stays_in_order():
+    def mean(a):
+        order = pm.distributions.transforms.ordered
+        return a[INDEX] - pm.Normal("c", [0.0, 1.0], transform=order)[1 * (TIME > 1)] * TIME
+
+    fit = studies.fit(lines(mean), nl.Data(FRAME))
+    assert fit.estimates["c[1]_step"] > 0 and "c[1]" not in fit.estimates
+
+
+def test_frem_refuses_a_covariate_that_the_equations_have():
+    fit = studies.fit(lines(lambda a: a[INDEX] + pm.Normal("b") * FRAME.X.to_numpy()), DATA)
+    with pytest.raises(ValueError, match="already estimate an effect of X"):
+        nl.frem(fit, nl.linear("X"), random_seed=1, progressbar=False)

@@ -5,6 +5,7 @@ a mixture is a mixture of normals, so many ways to split the subjects are climbe
 """
 
 from collections.abc import Callable, Iterator
+from itertools import islice, permutations, product
 
 import numpy as np
 
@@ -25,6 +26,8 @@ from nlme_pymc.model.mixture import Mixture
 
 # A split that gains less than this in -2LL over an earlier one is that one under other labels.
 _DISTINCT = 0.5
+# A budget: every labelling of up to four levels.
+_MOST_LABELLINGS = 24
 
 
 def _splits(deviations: np.ndarray, count: int) -> Iterator[np.ndarray]:
@@ -77,8 +80,14 @@ def _starts(mixture: Mixture, site: Site, given: np.ndarray) -> Iterator[np.ndar
     )
     deviations = origin.scores[::count, entries]
     deviations /= np.sqrt(np.maximum(origin.information[::count, entries, entries], 1e-300))
-    for classes in _splits(deviations, count):
-        members = classes[:, None] == levels
+    # A prior or a fixed number tells the levels apart, so then each labelling is another start.
+    special = [*places, *typical, *mixture.shares.places]
+    is_labelled = not mixture.free[special].all() or any(
+        each.place in special for each in mixture.penalty.priors
+    )
+    orders = list(islice(permutations(levels), _MOST_LABELLINGS if is_labelled else 1))
+    for classes, order in product(_splits(deviations, count), orders):
+        members = classes[:, None] == order
         start, sizes = (
             _fitted_to(mixture, theta, origin, members.ravel(), moving),
             members.sum(0) + 1,
@@ -93,6 +102,23 @@ def _climbed(mixture: Mixture, site: Site, theta: np.ndarray) -> Optimum:
     scales = scales_at(Derivatives(mixture, theta), origin.distribution, origin.information)
     optimum = maximise_surrogate(mixture, theta, origin, scales.units, RELATIVES_RADIUS)
     return optimum._replace(theta=scales.bounded(mixture, optimum.theta))
+
+
+def _largest_first(mixture: Mixture, site: Site, best: Optimum) -> Optimum:
+    """The same classes in the order of their shares, if the labels are free to change."""
+    assert mixture.shares is not None
+    shares, theta = mixture.shares.of_levels(best.theta), best.theta.copy()
+    order = np.argsort(-shares, kind="stable")
+    for effect in (effect for effect in mixture.effects if isinstance(effect.term, Latent)):
+        shifts = np.insert(best.theta[effect.places], 0, 0.0)[order]
+        theta[effect.places] = shifts[1:] - shifts[0]
+        if effect.parameter in mixture.typical:
+            theta[mixture.typical[effect.parameter]] += shifts[0]
+    theta[mixture.shares.places] = np.log(shares[order[1:]] / shares[order[0]])
+    is_allowed = (theta == best.theta)[~mixture.free].all() and mixture.valid_distribution(theta)
+    expansion = _expanded(mixture, site, theta) if is_allowed else best.expansion
+    is_same = is_allowed and expansion.minus2ll < best.expansion.minus2ll + _DISTINCT
+    return best._replace(theta=theta, expansion=expansion) if is_same else best
 
 
 def explore_classes(
@@ -116,6 +142,9 @@ def explore_classes(
     for optimum in others:
         if optimum.expansion.minus2ll < best.expansion.minus2ll - _DISTINCT:
             best = optimum
+    if not any(start[e.places].any() for e in mixture.effects if isinstance(e.term, Latent)):
+        # The shares have to be final, and the radius may have held the first climb back.
+        best = _largest_first(mixture, site, _climbed(mixture, site, best.theta))
     history[-1], conditioned = (
         best.theta,
         Conditioned(site.information, mixture.distribution(best.theta)),

@@ -106,14 +106,19 @@ def read_prior(written: Document) -> tuple[str, Prior]:
 
 def write_column(title: str, column: Column) -> Document:
     if isinstance(column, Listed):
-        return {"name": title, "layout": column.layout, "values": column.values}
+        return {
+            "name": title,
+            "sources": column.sources,
+            "layout": column.layout,
+            "values": column.values,
+        }
     codes = {"codes": [*column.codes.items()]} if isinstance(column, Coded) else {}
     return {"name": title, "source": column.source} | codes
 
 
 def read_column(written: Document) -> tuple[str, Column]:
     if "layout" in written:
-        return written["name"], Listed(written["layout"], written["values"])
+        return written["name"], Listed((*written["sources"],), written["layout"], written["values"])
     source = written["source"]
     return written["name"], Coded(
         source, dict(written["codes"])

@@ -1,6 +1,6 @@
 """Columns that a model adds to its data, because it was written with values that they lack."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -41,13 +41,18 @@ class Baseline:
 
 @dataclass(frozen=True, eq=False)
 class Listed:
-    """A number for each record of the one study that has this `layout_of`."""
+    """A number for each record of the one study that has this `layout_of` its ``sources``. It may
+    have been computed from any of those columns."""
 
+    sources: tuple[str, ...]
     layout: str
     values: np.ndarray
 
     def of(self, name: str, data: Data) -> np.ndarray:
-        if layout_of(data) != self.layout:
+        if (
+            not set(self.sources) <= set(data.covariates)
+            or layout_of(data, self.sources) != self.layout
+        ):
             raise ValueError(
                 f"The model's {name} follows from no column of the study that it was written for, "
                 f"so other data must give it. Add a column {name!r}."
@@ -58,10 +63,13 @@ class Listed:
 type Column = Coded | Baseline | Listed
 
 
-def layout_of(data: Data) -> str:
-    """A hash of the subjects' labels and their records' times."""
-    rows = data.records[["subject", "time"]].to_numpy("<f8").tobytes()
-    return sha256("\0".join(map(label, data.subjects)).encode() + rows).hexdigest()
+def layout_of(data: Data, columns: Sequence[str]) -> str:
+    """A hash of the records' subjects, times and doses, and of these covariates."""
+    table = data.covariates[[*columns]].assign(**{" subject": data.subjects[data.records.subject]})
+    cells = "\0".join(label(cell) for _, column in table.items() for cell in column)
+    return sha256(
+        cells.encode() + data.records[["time", "amt"]].to_numpy("<f8").tobytes()
+    ).hexdigest()
 
 
 def with_columns(data: Data, columns: Mapping[str, Column]) -> Data:

@@ -107,6 +107,8 @@ def evaluate(output: Tensor, known: dict[Tensor, Any] | None = None) -> np.ndarr
     with np.errstate(all="ignore"):
         for node in toposort([output], blockers=known):
             storage: Any = [[None] for _ in node.outputs]
+            # Without this, NumPy may take whole numbers for a result that is not one.
+            node.op.prepare_node(node, None, None, "py")
             node.op.perform(node, [*map(value, node.inputs)], storage)
             known.update(zip(node.outputs, (cell[0] for cell in storage)))
     return np.asarray(value(output))

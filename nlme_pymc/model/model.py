@@ -154,6 +154,10 @@ class Model:
         """The name of a parameter's ``typical``, ``omega`` or ``iov``."""
         return numbers.parameter_name(self, parameter, field)
 
+    def is_number(self, parameter: str) -> bool:
+        """Whether a parameter is just one of the numbers of a user's PyMC model."""
+        return self.flat_name(parameter).rstrip("_") == parameter.rstrip("_")
+
     def with_effects(self, **effects: Term | Iterable[Term]) -> Self:
         """Add covariate terms to parameters, as in ``with_effects(V=wt, CL=[wt, sex])``."""
         merged = dict(self.effects)

@@ -75,6 +75,17 @@ class Term(ABC):
         # A knot, a function or a grouping can make another basis of the same form.
         return alike and (self == other or self.form in ("linear", "power", "proportional"))
 
+    def spans(self, other: "Term", data: Data) -> bool:
+        """Whether the two allow the same effects, beside a free intercept."""
+        if not (self.is_linear and other.is_linear):
+            return False
+        bases = [term.basis(data) for term in (self, other)]
+        known = np.isfinite(np.hstack(bases)).all(axis=1)
+        centred = [(x[known] - x[known].mean(axis=0)) / (x[known].std() or 1.0) for x in bases]
+        return (
+            len({np.linalg.matrix_rank(x, rtol=1e-9) for x in (*centred, np.hstack(centred))}) == 1
+        )
+
     def varies(self, data: Data) -> bool:
         """Whether the effect changes within any subject."""
         return self.at is None and data.varies(self.column)

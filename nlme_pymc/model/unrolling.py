@@ -139,7 +139,7 @@ class Unroller:
         readers = (
             (Elemwise, self._elementwise), ((*REARRANGING, *_WRITING), self._rearranged),
             (CAReduce, self._reduced), (CumOp, self._accumulated), (Dot, self._product),
-            (pt.linalg.Cholesky, self._factor),
+            (pt.linalg.Cholesky, self._factor), (pt.linalg.MatrixInverse, self._inverse),
         )  # fmt: skip
         for kinds, read in readers:
             if isinstance(core, kinds):
@@ -289,6 +289,30 @@ class Unroller:
             [self.operand(matrix, entries, [*batch, i, j]) for j in range(i + 1)] for i in rows
         ]
         return cholesky(whole)[row[0]][column[0]] if column[0] <= row[0] else ZERO
+
+    def _inverse(self, variable: Tensor, entries: Entries, index: list[Any]) -> Expression:
+        """By Gauss and Jordan with no pivoting, which suits a precision matrix."""
+        (matrix,), (*batch, row, column) = variable.owner.inputs, index
+        if (
+            np.ptp(row)
+            or np.ptp(column)
+            or (size := self.values.shape(matrix)[-1]) ** 2 > MAX_TERMS
+        ):
+            raise self.refuse(
+                "it correlates subjects or rows with each other, as a Gaussian process does."
+            )
+        rows = [
+            [
+                *(self.operand(matrix, entries, [*batch, i, j]) for j in range(size)),
+                number(float(i == column[0])),
+            ]
+            for i in range(size)
+        ]
+        for k in range(size):
+            pivot = [entry / rows[k][k] for entry in rows[k]]
+            rows = [[a - own[k] * b for a, b in zip(own, pivot)] for own in rows]
+            rows[k] = pivot
+        return rows[row[0]][-1]
 
 
 def without_arrays(graph: Tensor, inputs: Sequence[Tensor]) -> Tensor:

@@ -15,6 +15,7 @@ from nlme_pymc.inference.solution import Seed
 from nlme_pymc.model.individual import at_first_record, depending_on
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.population import Population
+from nlme_pymc.model.programs import Program
 from nlme_pymc.model.terms import Linear, Term
 from nlme_pymc.results.replicates import check_size
 from nlme_pymc.results.uncertainty import with_uncertainty
@@ -55,6 +56,9 @@ def _described(regimen: Regimen, length: float) -> str:
 def covariates_of(model: Model) -> dict[str, Term]:
     """A term for each column that has an effect, through one or through a parameter's formula."""
     read = {variable.name for variable in explicit_graph_inputs(model.trace.formulas.values())}
+    if isinstance(model.structure, Program):
+        # A user's PyMC model makes no difference between its structure and its formulas.
+        read |= set(model.regressors)
     terms: dict[str, Term] = {c: Linear(c) for c in model.regressors if c in read}
     return terms | {term.column: term for own in model.effects.values() for term in own}
 
@@ -167,6 +171,11 @@ def covariate_effects(
     quantities = _quantities(
         population, np.array([centre, *thetas]), output, end, dosed=bool(regimen)
     )
+    if not quantities:
+        raise ValueError(
+            "The covariates act on no subject's parameter, and there are no doses, so there is no ratio "
+            "to show. Their effects are in fit.summary()."
+        )
     table = _ratios(quantities, scenarios.index, ci_prob)
     table.attrs["ci_prob"] = ci_prob
     if "AUC" in quantities:

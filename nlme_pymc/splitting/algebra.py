@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyvander2d
 from scipy import special
 
-from nlme_pymc.model.expressions import ZERO, Expression, apply, names_in, number
+from nlme_pymc.model.expressions import ZERO, Expression, apply, names_in, number, walk
 
 # With these, the Student t's log density is right to 0.001 within four standard normal deviations.
 _T_DEGREE, _T_SCALE = 6, 9.0
@@ -42,6 +42,17 @@ def student_t(z: Expression, degrees: Expression) -> Expression:
     stretch = _polynomial(rows, square / (square + _T_SCALE)) * inverse + 1
     exponent = square * stretch * inverse + 1e-12
     return z * apply("sqrt", stretch * apply("expm1", exponent) / exponent)
+
+
+def is_smooth(*values: Expression) -> bool:
+    """Whether what holds of these at a few points of either sign holds everywhere: they have no floor,
+    cap or switch."""
+    smooth = {"name", "number", "add", "sub", "neg", "mul", "true_div", "reciprocal", "sqr", "sqrt"}
+    return all(
+        part.op in smooth | {"pow", "exp", "log"}
+        or (part.op == "abs" and not part.operands[0].operands)
+        for part in walk(values)
+    )
 
 
 class Monomial(NamedTuple):

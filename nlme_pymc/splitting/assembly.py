@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import pymc as pm
+from pytensor.tensor import TensorVariable
 
 from nlme_pymc.compiler.precision import double_precision
 from nlme_pymc.data.records import Data
@@ -36,14 +37,25 @@ _NOTES = {
 }
 
 
-def _read_endpoints(model: pm.Model, data: Data, variables: Variables) -> dict[str, Observed]:
+def _refuse_at_sight(model: pm.Model) -> None:
     if model.potentials:
         raise Unsplittable(
             f"The Potential {model.potentials[0].name!r} cannot be split by subject. Write it as an "
             "observed distribution, or as a prior."
         )
+    if named := [x.name for x in model.basic_RVs if not isinstance(x, TensorVariable)]:
+        raise Unsplittable(
+            f"{named[0]!r} is from pymc.dims, which cannot be read. Use pm's own distributions."
+        )
     if not model.observed_RVs:
         raise Unsplittable("The model observes nothing. Give it observed=data.observations.dv.")
+    if tied := [x.name for x in model.free_RVs if "ZeroSum" in type(x.owner.op).__name__]:
+        raise Unsplittable(
+            f"The entries of {tied[0]!r} are tied together by their sum. Use pm.Normal."
+        )
+
+
+def _read_endpoints(model: pm.Model, data: Data, variables: Variables) -> dict[str, Observed]:
     distributions: dict[str, Any] = {}
     for variable in model.observed_RVs:
         for endpoint, entries in endpoints_of(variables.read, variable).items():
@@ -62,10 +74,16 @@ def _read_endpoints(model: pm.Model, data: Data, variables: Variables) -> dict[s
     shared = [
         x for g in variables.effects.values() for x in (*g.means.values(), *g.covariances.values())
     ]
-    variables.refuse_scaled_groups([*walk([*shared, *(x for own in roots.values() for x in own)])])
+    parts = walk([*shared, *(x for own in roots.values() for x in own)])
+    effects = {effect for group in variables.effects.values() for effect in group.means}
+    variables.numbers.refuse_scaled_groups([*parts], effects)
     return {
         key: as_observed(
-            key, own, variables.numbers, shared + [x for k in roots if k != key for x in roots[k]]
+            key,
+            own,
+            variables.numbers,
+            shared + [x for k in roots if k != key for x in roots[k]],
+            signed=bool((data.observations.dv < 0).any()),
         )
         for key, own in distributions.items()
     }
@@ -121,6 +139,7 @@ class _Assembly:
             self.aliases |= {usual[key]: title for key, title in own.sigmas.items()}
         self._add_numbers()
         self._add_named_values()
+        self.aliases = {usual: self._numbers[key].title for usual, key in self.aliases.items()}
 
     @property
     def _programs(self) -> list[Expression]:
@@ -188,7 +207,7 @@ class _Assembly:
         return (
             own is not None
             and self._uses[value.value] == 1
-            and own[2:4] == (scale.lower, scale.upper)
+            and own.range == (scale.lower, scale.upper)
         )
 
     def _with_typical(self, title: str, parameter: Parameter, term: Monomial) -> Parameter | None:
@@ -214,9 +233,13 @@ class _Assembly:
                 case [column] if (
                     column in self._read.columns.values and column not in self._numbers
                 ):
-                    written = Written(column, program=Program(basis), name=coefficient.value)
+                    written = Written(
+                        column,
+                        program=Program(basis),
+                        name=(number := self._numbers[coefficient.value]).title,
+                    )
                     self.effects.setdefault(title, []).append(written)
-                    self.coefficients[coefficient.value] = self._numbers[coefficient.value].start
+                    self.coefficients[number.title] = number.start
                     return True
         return False
 
@@ -243,14 +266,14 @@ class _Assembly:
 
 def _priors(variables: Variables, estimated: list[str]) -> dict[str, Prior]:
     priors = {}
-    for title, number in variables.numbers.items():
+    for number in variables.numbers.values():
         if number.prior is None:
             raise Unsplittable(
                 f"The prior of {number.variable!r} is not one of PyMC's for single numbers, so it "
                 "cannot be kept. Leave out priors=True, and give the others with model.with_priors."
             )
-        if title in estimated:
-            priors[title] = Prior(title, number.prior.built())
+        if number.title in estimated:
+            priors[number.title] = Prior(number.title, number.prior.built())
     return priors
 
 
@@ -271,6 +294,7 @@ def from_pymc(model: pm.Model, data: Data, *, priors: bool = False) -> Model:
     """
     if not isinstance(model, pm.Model) or not isinstance(data, Data):
         raise TypeError("Pass a pm.Model, then the nl.Data whose observations it observes.")
+    _refuse_at_sight(model)
     variables = Variables(model, data)
     observed = _read_endpoints(model, data, variables)
     parts = _Assembly(variables, observed)

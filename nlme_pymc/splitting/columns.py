@@ -47,12 +47,27 @@ class Columns:
         """An expression that has ``values`` at the observations ``rows``. It prefers the column called
         ``title``. A ``steady`` one must hold for each subject throughout."""
         values, records = values.astype(float), self._records[rows]
-        if not np.isfinite(values).all() and np.ptp(np.nan_to_num(values)):
+        if (
+            np.array_equal(values, np.full_like(values, values[0]), equal_nan=True)
+            and title not in self.values
+        ):
+            return number(values[0])
+        if np.isnan(values).any():
             subject = self._data.subjects[
-                self._data.records.subject.iloc[records[~np.isfinite(values)][0]]
+                self._data.records.subject.iloc[records[np.isnan(values)][0]]
             ]
             raise ValueError(
-                f"{title or 'An array'} has no finite value for subject {subject}. Give it one."
+                f"{title or 'An array'} is missing for subject {subject}. Give it a value."
+            )
+        if np.isinf(values).any():
+            # A column holds finite numbers only, so a bound that is absent on some rows takes two.
+            infinite = values == (end := values[np.isinf(values)][0])
+            marks = self.standing_for(infinite, rows, None, steady=steady)
+            return apply(
+                "switch",
+                marks,
+                end,
+                self.standing_for(values[~infinite], rows[~infinite], title, steady=steady),
             )
         is_column = title in self.values and (not steady or self.is_steady(title))
         if title and is_column and _equal(values, self.values[title][records]):
@@ -74,7 +89,7 @@ class Columns:
     def _forms(
         self, values: np.ndarray, records: np.ndarray, columns: list[str]
     ) -> Iterator[Expression]:
-        """Guesses, the plainest first: a column, a level's indicator, and a line in a transform."""
+        """Guesses, the plainest first: a column, an indicator, a line in a transform, and a power."""
         yield from map(name, columns)
         if np.isin(values, (0, 1)).all():
             for column in columns:
@@ -89,6 +104,12 @@ class Columns:
                 if np.isfinite([first, last]).all() and first != last:
                     slope = float(f"{np.ptp(values) / (last - first):.12g}")
                     yield (basis - float(f"{first - values.min() / slope:.12g}")) * slope
+
+        for column in columns if len(np.unique(values)) > 3 and values.min() > 0 else ():
+            first, last = self.values[column][[low, high]]
+            if min(first, last) > 0 and first != last:
+                power = float(f"{np.log(values.max() / values.min()) / np.log(last / first):.12g}")
+                yield apply("pow", name(column), power) * (values.min() / first**power)
 
     def _add(self, title: str, column: Column) -> Expression:
         while title in self._taken:
@@ -128,4 +149,7 @@ class Columns:
         column = (
             column.groupby(self._firsts).bfill().groupby(self._firsts).ffill().fillna(values[0])
         )
-        return self._add(title or "array", Listed(layout_of(self._data), column.to_numpy()))
+        sources = [*map(str, self._data.covariates)]
+        return self._add(
+            title or "array", Listed((*sources,), layout_of(self._data, sources), column.to_numpy())
+        )

@@ -24,7 +24,7 @@ from nlme_pymc.model.expressions import (
     substitute,
     walk,
 )
-from nlme_pymc.splitting.algebra import Expander, total
+from nlme_pymc.splitting.algebra import Expander, is_smooth, total
 from nlme_pymc.splitting.variables import Normals, Variables
 
 type Spread = str | float
@@ -49,6 +49,16 @@ class Found(NamedTuple):
     standard: Sequence[str] = ()
 
 
+def _within(lower: float, upper: float, rng: np.random.Generator) -> np.ndarray:
+    """Three values in a range, of both signs if it has both. As correlations they are all small."""
+    steps = rng.uniform(0.05, 0.25, 3)
+    if lower < 0 < upper:
+        return np.asarray(steps * [min(upper, 1), max(lower, -1), min(upper, 1)])
+    return np.asarray(
+        (lower if lower >= 0 else upper) + np.sign(lower + upper) * steps * min(upper - lower, 1)
+    )
+
+
 class Finder:
     """``roots`` are all that the likelihood reads."""
 
@@ -58,14 +68,8 @@ class Finder:
         self._effects = {effect for group in self._groups for effect in group.means}
         self.expander = Expander({*self._numbers, *self._effects}, self._is_positive)
         rng = np.random.default_rng(0)
-        # Points within the numbers' ranges, at which identities between expressions are tested.
-        self._points = {
-            key: np.clip(own.lower, 0, None)
-            + rng.uniform(0.05, 0.25, 3) * min(own.upper - max(own.lower, 0), 1)
-            if own.upper > 0
-            else own.upper - rng.uniform(0.05, 0.25, 3) * min(own.upper - own.lower, 1)
-            for key, own in self._numbers.items()
-        }
+        # Identities between smooth expressions are tested at these points.
+        self._points = {key: _within(*own.range, rng) for key, own in self._numbers.items()}
 
     def _is_positive(self, value: Expression) -> bool:
         if (
@@ -158,12 +162,8 @@ class Finder:
 
         def rank(own: Individual) -> tuple[Any, ...]:
             has_spread = bool(names_in(*own.loadings.values(), *group.covariances.values()))
-            return (
-                has_spread,
-                own.value in titles.keys() | arguments,
-                size(own),
-                own.value in titles,
-            )
+            is_named = own.value in titles.keys() | arguments
+            return has_spread, is_named, size(own), own.value in titles, own.value.op == "name"
 
         # Of equals the outermost is best, and that comes last.
         best = sorted(candidates, key=rank)[::-1]
@@ -209,9 +209,11 @@ class Finder:
         for chosen, rest in self._choices(group, others):
             loadings = np.array([[*map(self._at_points, own.loadings.values())] for own in chosen])
             covariance = np.einsum("iap,abp,jbp->ijp", loadings, inner, loadings)
-            read = (x for own in chosen for x in own.loadings.values())
+            read = [x for own in chosen for x in own.loadings.values()]
             numbers = set(names_in(*read, *group.covariances.values()))
-            found = self._named_spreads(covariance, numbers)
+            found = is_smooth(*read, *group.covariances.values()) and self._named_spreads(
+                covariance, numbers
+            )
             if found and numbers.isdisjoint(names_in(*rest)):
                 return Found(chosen, *found)
         return None
@@ -227,7 +229,7 @@ class Finder:
                 continue
             values = spreads[i] if i == j else covariance[i, j] / spreads[i] / spreads[j]
             ends = (0, np.inf) if i == j else (-1, 1)
-            fitting = (k for k in left if self._numbers[k][2:4] == ends)
+            fitting = (k for k in left if self._numbers[k].range == ends)
             if same := next((k for k in fitting if np.allclose(self._points[k], values)), None):
                 found[i, j] = same
                 left.remove(same)

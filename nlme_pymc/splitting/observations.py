@@ -17,8 +17,9 @@ from nlme_pymc.model.graph_values import Unsplittable
 from nlme_pymc.model.priors import unchecked
 from nlme_pymc.model.programs import VALUE, Density, Program
 from nlme_pymc.model.unrolling import Entries
+from nlme_pymc.splitting.algebra import is_smooth
+from nlme_pymc.splitting.numbers import Number
 from nlme_pymc.splitting.reading import Reader
-from nlme_pymc.splitting.variables import Number
 
 # The residual errors that have a form of their own, by their sigmas and how those combine.
 _FORMS = (
@@ -56,8 +57,8 @@ def endpoints_of(read: Reader, variable: Tensor) -> dict[str, Entries]:
                 return {key: Entries(rows, at).where(endpoint[rows] == key) for key in names}
     raise Unsplittable(
         f"The {values.size} observed values of {variable.name!r} are not the data's {len(observed)}, "
-        "nor one endpoint's. Use observed=data.observations.dv. To fit a logarithm, put it in the "
-        "data's DV column, or use pm.LogNormal."
+        "nor one endpoint's, in their order. Use observed=data.observations.dv. To fit a "
+        "logarithm, put it in the data's DV column, or use pm.LogNormal."
     )
 
 
@@ -101,14 +102,16 @@ def read_distribution(read: Reader, variable: Tensor, entries: Entries) -> Famil
 
 
 def _error_sigmas(
-    centre: Expression, spread: Expression, free: dict[str, Number]
+    centre: Expression, spread: Expression, free: dict[str, Number], signed: bool
 ) -> tuple[dict[str, str], str] | None:
-    """The numbers that are the sigmas of one of the usual forms, and that form."""
+    """The numbers that are the sigmas of one of the usual forms, and that form. Those take the size of
+    the prediction, which matters if that is ``signed``."""
     spread = substitute(spread, {centre: name(VALUE)})
     numbers = [key for key in names_in(spread) if key != VALUE]
-    if not free.keys() >= set(numbers) or any(part.op == "call" for part in walk([spread])):
+    if not free.keys() >= set(numbers) or not is_smooth(spread):
         return None
     points = np.random.default_rng(0).uniform(0.5, 2, (len(numbers) + 1, 3))
+    points[0, 0] *= -0.1 if signed else 1
     values = dict(zip([VALUE, *numbers], points, strict=True))
     for keys, form in _FORMS:
         for order in permutations(numbers) if len(keys) == len(numbers) else ():
@@ -116,24 +119,30 @@ def _error_sigmas(
             usual = errors.usual_spread(
                 form, values[VALUE], {k: values[n] for k, n in sigmas.items()}
             )
-            if np.allclose(compute(spread, values), usual):
+            own = np.broadcast_to(compute(spread, values), 3)
+            if np.isclose(own, usual)[own > 0].all() and (own[1:] > 0).all():
                 return sigmas, form
     return None
 
 
 def _as_error(
-    endpoint: str, family: Family, numbers: dict[str, Number], others: list[Expression]
+    endpoint: str,
+    family: Family,
+    numbers: dict[str, Number],
+    others: list[Expression],
+    *,
+    signed: bool,
 ) -> Observed:
     centre, spread = family.parameters
     used = set(names_in(centre, *others))
-    free = {k: own for k, own in numbers.items() if k not in used and own[2:4] == (0, np.inf)}
+    free = {k: own for k, own in numbers.items() if k not in used and own.range == (0, np.inf)}
     if family.name == "LogNormal":
         is_plain = spread.op == "name" and spread.value in free
         centre = centre.operands[0] if centre.op == "log" else apply("exp", centre)
         make: Any = errors.log_error
         found = ({"log": spread.value}, "") if is_plain else None
     else:
-        make, found = errors.error, _error_sigmas(centre, spread, free)
+        make, found = errors.error, _error_sigmas(centre, spread, free, signed)
     if found is None:
         outputs = {endpoint: centre} | ({} if spread.op == "name" else {f"sd_{endpoint}": spread})
         argument = spread if spread.op == "name" else name(f"sd_{endpoint}")
@@ -148,6 +157,8 @@ def as_observed(
     distribution: Family | Density,
     numbers: dict[str, Number],
     others: list[Expression],
+    *,
+    signed: bool,
 ) -> Observed:
     """One of the library's own models if it is one, since those have residuals. ``others`` are the
     expressions that the rest of the likelihood reads."""
@@ -155,7 +166,7 @@ def as_observed(
         return _as_density(endpoint, distribution)
     first = distribution.parameters[0]
     if distribution.name in ("Normal", "LogNormal"):
-        return _as_error(endpoint, distribution, numbers, others)
+        return _as_error(endpoint, distribution, numbers, others, signed=signed)
     if distribution.name == "Poisson":
         return Observed(discrete.counts(), {endpoint: first}, {})
     if distribution.name == "Bernoulli" and first.op == "sigmoid":

@@ -1,12 +1,14 @@
 """Read a user's graph for every observation: its data as columns, and its names as they are met."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from pytensor.tensor.basic import Join
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.math import Dot
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.data.records import Data
@@ -43,6 +45,12 @@ class Reader(Unroller):
         labels = [str(k if own is None else own[k]) for own, k in zip(coords, index.values())]
         return f"{variable.name}[{', '.join(labels)}]" if labels else str(variable.name)
 
+    def own_name(self, title: str) -> str:
+        """A variable's name in expressions, where it must differ from the time's and every column's."""
+        while title in ("t", "doses") or title in self.data.covariates:
+            title += "_"
+        return title
+
     def data_column(
         self, values: np.ndarray, entries: Entries, title: str | None = None
     ) -> Expression:
@@ -54,8 +62,18 @@ class Reader(Unroller):
     def _is_data(self, variable: Tensor) -> bool:
         """A function of a ``pm.Data`` is followed row by row, so that it holds for other data too."""
         op = variable.owner and variable.owner.op
-        if isinstance(op, (Elemwise, *UNCHANGING, *REARRANGING)):
-            sources = variable.owner.inputs[: None if isinstance(op, Elemwise | Join) else 1]
+        op = getattr(op, "core_op", op)
+        if isinstance(op, Dot | CAReduce):
+            # A sum over a few columns is followed. One over the subjects, as in a mean, is a constant.
+            sizes = self.values.shape(variable.owner.inputs[0])
+            terms = (
+                sizes[-1]
+                if isinstance(op, Dot)
+                else math.prod(sizes) // math.prod(self.values.shape(variable))
+            )
+            op = op if terms < self.data.n_subjects else None
+        if isinstance(op, (Elemwise, Dot, CAReduce, *UNCHANGING, *REARRANGING)):
+            sources = variable.owner.inputs[: None if isinstance(op, Elemwise | Join | Dot) else 1]
             if any(map(self.values.has_named_data, sources)):
                 return False
         return super()._is_data(variable)
@@ -71,7 +89,7 @@ class Reader(Unroller):
         if variable in self._named:
             index = enumerate(entries.position(self.values.shape(variable)))
             same = {axis: k[0] for axis, k in index if (k == k[0]).all()}
-            self.titles.setdefault(found, self.entry_name(variable, same))
+            self.titles.setdefault(found, self.own_name(self.entry_name(variable, same)))
             self._context.pop()
         return found
 
@@ -91,7 +109,7 @@ class Reader(Unroller):
             key: self.operand(x, own, [subject, k]) for k, key in enumerate(model.parameters)
         }
         for key, argument in arguments.items():
-            self.arguments.setdefault(argument, key)
+            self.arguments.setdefault(argument, self.own_name(key))
         arguments |= {key: name(key) for key in ("t", *model.regressors)}
 
         def output(k: int, _: Entries) -> Expression:

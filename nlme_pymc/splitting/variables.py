@@ -2,37 +2,23 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.transforms import IntervalTransform, LogOddsTransform, LogTransform
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.data.records import Data
 from nlme_pymc.model.expressions import ONE, ZERO, Expression, apply, cholesky, name
 from nlme_pymc.model.families import Family
-from nlme_pymc.model.graph_values import Unsplittable
-from nlme_pymc.model.lowering import evaluate
-from nlme_pymc.model.priors import middle_of, support_of, unchecked
+from nlme_pymc.model.priors import unchecked
 from nlme_pymc.model.unrolling import Entries
 from nlme_pymc.splitting.algebra import student_t
+from nlme_pymc.splitting.numbers import OTHER_GROUPS, Numbers
 from nlme_pymc.splitting.reading import Reader
 
 _THROUGH_NORMAL = {"Normal": "identity", "LogNormal": "exp", "LogitNormal": "sigmoid"}
-_CORRELATIONS = ("_LKJCholeskyCovRV", "LKJCorrRV")
-
-
-class Number(NamedTuple):
-    """``prior`` is None where the variable's is not a product over its entries."""
-
-    variable: str
-    start: float
-    lower: float = -math.inf
-    upper: float = math.inf
-    prior: Family | None = None
 
 
 @dataclass
@@ -41,6 +27,10 @@ class Normals:
 
     means: dict[str, Expression] = field(default_factory=dict)
     covariances: dict[tuple[str, str], Expression] = field(default_factory=dict)
+
+    def standard(self, title: str) -> Expression:
+        self.means[title], self.covariances[title, title] = ZERO, ONE
+        return name(title)
 
     def covariance(self, first: str, second: str) -> Expression:
         return self.covariances.get((first, second)) or self.covariances.get((second, first), ZERO)
@@ -51,9 +41,8 @@ class Variables:
 
     def __init__(self, model: pm.Model, data: Data) -> None:
         self.read, self._model, self._data = Reader(model, data, self._leaf), model, data
-        self.numbers: dict[str, Number] = {}
+        self.numbers = Numbers(self.read)
         self.effects: dict[Tensor, Normals] = {}
-        self.by_group: dict[Expression, str] = {}
         self._positions: dict[Tensor, np.ndarray | None] = {}
 
     @property
@@ -76,17 +65,21 @@ class Variables:
         def entry(_: int, own: Entries) -> Expression:
             place = {k: int(own.position(sizes)[k][0]) for k in others}
             if axis is None:
-                return self._number(variable, place)
+                return self.numbers.entry(variable, place)
             found = self._effect(variable, place, own._replace(steady=True))
-            self.read.titles.setdefault(found, self.read.entry_name(variable, place))
+            self.read.titles.setdefault(found, self._name(variable, place))
             return found
 
-        if axis is None and np.ptp(keys):
-            self._refuse_other_levels(variable)
-        found = self.read.choice(keys, entries, entry)
-        if axis is None and np.ptp(keys):
-            self.by_group[found] = variable.name
-        return found
+        if (
+            axis is None
+            and np.ptp(keys)
+            and any(map(self.read.values.is_random, variable.owner.inputs))
+        ):
+            raise self.read.refuse(OTHER_GROUPS)
+        return self.read.choice(keys, entries, entry)
+
+    def _name(self, variable: Tensor, place: dict[int, int]) -> str:
+        return self.read.own_name(self.read.entry_name(variable, place))
 
     def _subject_axis(
         self, variable: Tensor, entries: Entries, index: list[np.ndarray]
@@ -117,16 +110,6 @@ class Variables:
         self._positions[variable] = None
         return None
 
-    def _refuse_other_levels(self, variable: Tensor) -> None:
-        if (
-            any(map(self.read.values.is_random, variable.owner.inputs))
-            or variable.owner.op.ndim_supp
-        ):
-            raise self.read.refuse(
-                "it is a random effect of groups other than subjects, such as studies or rows. Give "
-                "each group a number of its own, with a prior that is not estimated."
-            )
-
     def _parameters(self, variable: Tensor, entries: Entries) -> tuple[Family, list[np.ndarray]]:
         if (family := Family.of(variable)) is None:
             raise self.read.refuse("a random effect cannot have a custom distribution.")
@@ -138,9 +121,15 @@ class Variables:
             self._parameters(variable, entries),
             self.effects.setdefault(variable, Normals()),
         )
-        title = self.read.entry_name(variable, place)
+        title = self._name(variable, place)
+        if family.name in ("MvNormal", "MvStudentT") and variable.ndim - 1 not in place:
+            raise self.read.refuse(
+                "it correlates subjects with each other, as a Gaussian process does."
+            )
         if family.name == "MvNormal":
             return self._multivariate(variable, family, place, entries)
+        if family.name == "MvStudentT":
+            return self._multivariate_t(variable, family, place, entries)
         if variable.owner.op.ndim_supp:
             raise self.read.refuse(f"a {family.name} is no distribution for a random effect here.")
         family = family.mapped(lambda parameter: self.read.operand(parameter, entries, index))
@@ -149,8 +138,7 @@ class Variables:
             mean, spread = family.parameters
             normals.means[title], normals.covariances[title, title] = mean, apply("sqr", spread)
             return apply(link, name(title))
-        z = name(title := f"z_{title}")
-        normals.means[title], normals.covariances[title, title] = ZERO, ONE
+        z = normals.standard(self.read.own_name(f"z_{title}"))
         if family.name == "StudentT":
             degrees, mean, spread = family.parameters
             return mean + spread * student_t(z, self._at_least_one(degrees))
@@ -159,15 +147,9 @@ class Variables:
     def _multivariate(
         self, variable: Tensor, family: Family, place: dict[int, int], entries: Entries
     ) -> Expression:
-        if variable.ndim - 1 not in place:
-            raise self.read.refuse(
-                "it correlates subjects with each other, as a Gaussian process does."
-            )
         sizes, normals = self.read.values.shape(variable), self.effects[variable]
         (mean, covariance), (*batch, last) = family.parameters, entries.position(sizes)
-        titles = [
-            self.read.entry_name(variable, place | {variable.ndim - 1: k}) for k in range(sizes[-1])
-        ]
+        titles = [self._name(variable, place | {variable.ndim - 1: k}) for k in range(sizes[-1])]
         normals.means[title := titles[last[0]]] = self.read.operand(mean, entries, [*batch, last])
         for k, other in enumerate(titles):
             if other in normals.means:
@@ -175,6 +157,28 @@ class Variables:
                     covariance, entries, [*batch, last, k]
                 )
         return name(title)
+
+    def _multivariate_t(
+        self, variable: Tensor, family: Family, place: dict[int, int], entries: Entries
+    ) -> Expression:
+        """Given those before it, each standardised entry is a wider Student t with one more degree."""
+        (degrees, mean, scale), operand = family.parameters, self.read.operand
+        *batch, (last, *_) = entries.position(self.read.values.shape(variable))
+        degrees, standardised = (
+            self._at_least_one(operand(degrees, entries, batch)),
+            list[Expression](),
+        )
+        for k in range(last + 1):
+            z = self.effects[variable].standard(
+                f"z_{self._name(variable, place | {variable.ndim - 1: k})}"
+            )
+            width = apply("add", degrees, *(apply("sqr", x) for x in standardised)) / (degrees + k)
+            standardised.append(apply("sqrt", width) * student_t(z, degrees + k))
+        rows = [
+            [operand(scale, entries, [*batch, i, j]) for j in range(i + 1)] for i in range(last + 1)
+        ]
+        terms = (x * y for x, y in zip(cholesky(rows)[last], standardised, strict=True))
+        return apply("add", operand(mean, entries, [*batch, last]), *terms)
 
     def _at_least_one(self, degrees: Expression) -> Expression:
         if degrees.op == "number" and degrees.value < 1:
@@ -202,91 +206,3 @@ class Variables:
         inputs[share] = apply("erfc", z * -math.sqrt(0.5)) * 0.5
         self.read.bind(inputs)
         return self.read(quantile, entries.moved([], ()))
-
-    def _number(self, variable: Tensor, place: dict[int, int]) -> Expression:
-        kind, index = type(variable.owner.op).__name__, tuple(place.values())
-        if kind in _CORRELATIONS:
-            return self._factor_entry(variable, index)
-        if kind == "DirichletRV":
-            return self._share(variable, place)
-        title = self.read.entry_name(variable, place)
-        if title not in self.numbers:
-            self.numbers[title] = self._described(variable, variable, index)
-        return name(title)
-
-    def _described(self, variable: Tensor, prior: Tensor, index: tuple[int, ...]) -> Number:
-        """An entry of ``variable``, whose start and range follow from ``prior``."""
-        family, sizes = Family.of(prior), self.read.values.shape(prior)
-        if any(map(self.read.values.is_random, family.leaves if family else prior.owner.inputs)):
-            raise self.read.refuse(
-                "its prior has estimated parameters, so it is a random effect, but not of the "
-                "subjects. Give that prior numbers."
-            )
-        if "ZeroSum" in type(prior.owner.op).__name__:
-            raise self.read.refuse(
-                "its entries are tied to each other. Use contrasts with a first level."
-            )
-
-        def entry(values: Any) -> float:
-            return float(np.broadcast_to(values, sizes)[index[len(index) - len(sizes) :]])
-
-        transform, given = (
-            own.get(prior)
-            for own in (self._model.rvs_to_transforms, self._model.rvs_to_initial_values)
-        )
-        is_bound = isinstance(transform, IntervalTransform | LogTransform | LogOddsTransform)
-        ends = (
-            () if prior.owner.op.ndim_supp else support_of(prior, transform if is_bound else None)
-        )
-        start = middle_of(prior) if isinstance(given, str | None) else evaluate(pt.as_tensor(given))
-        is_product = family and not prior.owner.op.ndim_supp and not any(family.ranks)
-        own = (
-            family.mapped(lambda x: pt.as_tensor(np.float64(entry(evaluate(x)))))
-            if family and is_product
-            else None
-        )
-        lower, upper = map(entry, ends or (-math.inf, math.inf))
-        return Number(variable.name, entry(start), lower, upper, own)
-
-    def _factor_entry(self, variable: Tensor, index: tuple[int, ...]) -> Expression:
-        """An LKJ variable's numbers are its correlations and standard deviations, under PyMC's names."""
-        is_packed = variable.ndim == 1
-        size = self.read.values.shape(variable)[-1]
-        row, column = np.transpose(np.tril_indices(size))[index[0]] if is_packed else index
-        if column > row:
-            return ZERO
-        pairs = [[f"{variable.name}_corr[{j}, {i}]" for j in range(i)] for i in range(row + 1)]
-        self.numbers |= {
-            title: Number(variable.name, 0.0, -1.0, 1.0) for own in pairs for title in own
-        }
-        entry = cholesky([[*map(name, own), ONE] for own in pairs])[row][column]
-        if is_packed:
-            title = f"{variable.name}_stds[{row}]"
-            self.numbers[title] = self._described(variable, variable.owner.inputs[-1], (row,))
-            entry = name(title) * entry
-        return entry
-
-    def _share(self, variable: Tensor, place: dict[int, int]) -> Expression:
-        """Of two shares, the second is the number. Of more, each has its odds against the first."""
-        middle, last = middle_of(variable)[(*place.values(),)[:-1]], variable.ndim - 1
-        titles = [self.read.entry_name(variable, place | {last: k}) for k in range(1, len(middle))]
-        if len(titles) == 1:
-            self.numbers[titles[0]] = Number(variable.name, float(middle[1]), 0.0, 1.0)
-            return name(titles[0]) if place[last] else ONE - name(titles[0])
-        odds = [ONE, *(name(f"{title}_odds") for title in titles)]
-        for own, start in zip(odds[1:], middle[1:] / middle[0], strict=True):
-            self.numbers[own.value] = Number(variable.name, float(start), 0.0)
-        return odds[place[last]] / apply("add", *odds)
-
-    def refuse_scaled_groups(self, parts: list[Expression]) -> None:
-        """A spread times a standard normal for each group is a random effect of those groups."""
-        for part in parts:
-            groups = [self.by_group[x] for x in part.operands if x in self.by_group]
-            scales = [self.numbers.get(x.value) for x in part.operands if x.op == "name"]
-            if part.op == "mul" and groups and any(scale and scale.lower >= 0 for scale in scales):
-                own = [number for number in self.numbers.values() if number.variable == groups[0]]
-                if all(number.start == 0 and number.lower < 0 for number in own):
-                    raise Unsplittable(
-                        f"{groups[0]!r} cannot be split by subject: it is a random effect of other "
-                        "groups, such as studies. Give each group a number of its own, with no scale."
-                    )

@@ -92,6 +92,19 @@ def _joint(population: JointPopulation, theta: np.ndarray, covariates: Normal) -
     return population.covariates.with_dependent_columns(joint)
 
 
+def _refuse_confounded(population: JointPopulation, unidentified: list[str]) -> None:
+    """The equations may hold a covariate's effect already, in a form that only the likelihood shows."""
+    model = population.model
+    read = {getattr(model.columns.get(column), "source", column) for column in model.regressors}
+    for effect in population.effects:
+        names = {population.names[k] for k in effect.places}
+        if effect.term.column in read and not names.isdisjoint(unidentified):
+            raise ValueError(
+                f"The model's equations already estimate an effect of {effect.term.column}, so FREM "
+                "could not tell the two apart. Fix its coefficient, or leave that covariate out."
+            )
+
+
 def frem(
     fit: Fit,
     covariates: Term | Iterable[Term],
@@ -151,6 +164,7 @@ def frem(
         warnings.warn(message, fitting.ConvergenceWarning, stacklevel=2)
     inverse = invert(joint.observed_information, joint.approximation.information, "importance")
     uncertainty = Uncertainty("importance", population, solution.theta, *inverse)
+    _refuse_confounded(population, uncertainty.unidentified)
     thetas = uncertainty.draw(draws, rng)
     reliability = normal.covariance.diagonal() / (normal.covariance.diagonal() + observed[1])
     counts = (~np.isnan(observed[0])).sum(axis=0) * reliability**2

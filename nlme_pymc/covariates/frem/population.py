@@ -19,6 +19,11 @@ from nlme_pymc.model import graph
 from nlme_pymc.model.distribution import PopulationDistribution
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.population import Population
+from nlme_pymc.model.terms import Term
+
+
+def _alike(first: Term, second: Term, covariates: Covariates) -> bool:
+    return first.form == second.form or first.spans(second, covariates.data)
 
 
 def full_model(
@@ -40,7 +45,9 @@ def full_model(
     chosen = [name for name in random if name in chosen]
     for name in chosen:
         for own in model.effects.get(name, ()):
-            repeated = any(own.column == t.column and own.form == t.form for t in covariates.terms)
+            repeated = any(
+                own.column == t.column and _alike(own, t, covariates) for t in covariates.terms
+            )
             if repeated and not model.fixed >= set(own.coefficient_names(name)):
                 raise ValueError(
                     f"The model already estimates this effect of {own.column} on {name}, so FREM "

@@ -122,7 +122,11 @@ class Space:
     def _admit_rival(self, parameter: str, term: Term, own: Term) -> None:
         if _same(term, own, self.data):
             return
-        if _has_free_intercept(self.root, parameter) and _reparametrises(term, own, self.data):
+        if (
+            _has_free_intercept(self.root, parameter)
+            and term.shared == own.shared
+            and term.spans(own, self.data)
+        ):
             # Monte Carlo error alone would choose between the two.
             why = "the base model's term is the same model, and stands in for the candidate"
             self.skipped[parameter, term.column] = why
@@ -219,7 +223,7 @@ def _usual_parameters(model: Model) -> list[str]:
         name
         for name, parameter in model.parameters.items()
         if (parameter.omega > 0 and not (name in inner and isinstance(parameter.omega, Fixed)))
-        or not (name in inner or model.flat_name(name) in {*model.fixed, name})
+        or not (name in inner or model.flat_name(name) in model.fixed or model.is_number(name))
     ]
 
 
@@ -227,16 +231,6 @@ def _same(first: Term, second: Term, data: Data) -> bool:
     """Terms are told apart by what they make of the data, which covers every option."""
     alike = (first.form, first.shared) == (second.form, second.shared)
     return alike and np.array_equal(first.basis(data), second.basis(data), equal_nan=True)
-
-
-def _reparametrises(first: Term, second: Term, data: Data) -> bool:
-    """Whether two terms, each with a free intercept, allow the same effects."""
-    if first.shared != second.shared or not (first.is_linear and second.is_linear):
-        return False
-    bases = [term.complete_basis(data) for term in (first, second)]
-    centred = [(basis - basis.mean(axis=0)) / (basis.std() or 1.0) for basis in bases]
-    ranks = {np.linalg.matrix_rank(x, rtol=1e-9) for x in (*centred, np.hstack(centred))}
-    return len(ranks) == 1
 
 
 def _spread(model: Model, candidates: Any, data: Data) -> Iterator[tuple[str, Term]]:

@@ -127,7 +127,9 @@ class ImportanceSampler:
         distribution = self.population.distribution(theta)
         is_enough = state.size >= self._most or doubt <= min(state.size / self.usual_size, 1)
         # Subjects' modes come and go as the population moves, so they are sought again.
-        has_moved = self._scouted_at is None or _is_far(near, self._scouted_at)
+        has_moved = (
+            self._scouted_at is None or near.distance(self._scouted_at) > WIDEST_RADIUS / _STEP**2
+        )
         scouts = has_moved and state.weighted.cloud.proposal.is_mixture
         if is_enough and not scouts:
             return None

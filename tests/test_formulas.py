@@ -69,10 +69,8 @@ def test_linearised_errors_are_fishers(fit):
     information = (
         means @ np.linalg.solve(covariance, means.T) + np.einsum("aij,bji", changes, changes) / 2
     )
-    assert fit.uncertainty().method == "linearization"
-    np.testing.assert_allclose(
-        fit.standard_errors, np.linalg.inv(information).diagonal() ** 0.5, rtol=1e-3
-    )
+    found = fit.uncertainty("linearization").standard_errors
+    np.testing.assert_allclose(found, np.linalg.inv(information).diagonal() ** 0.5, rtol=1e-3)
 
 
 def test_individual_values_and_residuals_follow_the_formulas(fit):

@@ -120,6 +120,14 @@ class Derivatives:
             total - self._through_factor(weighed(expansion.spread_scores).sum(axis=0))
         )
 
+    def mean_informations(self, expansion: Expansion, information: np.ndarray) -> np.ndarray:
+        """By subject, what W adds to the information in the means' numbers."""
+        design, total = self._of_means, np.zeros((len(information), *[len(self.places)] * 2))
+        total[:, self._means[:, None], self._means] = (
+            design.mT @ expansion.weighed(information) @ design
+        )
+        return expansion.distribution.by_subject(total)
+
     def excess_information(self, expansion: Expansion) -> np.ndarray:
         """The curvature that `Expansion.moved` gives the excess."""
         scores = self._chained(0 * expansion.scores, expansion.excess)

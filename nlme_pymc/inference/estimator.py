@@ -137,6 +137,7 @@ class Estimator:
             failed_solves=sampler.failed_solves,
             seed=self.seed,
             precision=self.precision,
+            curvature=near.derivatives.observed_information(near.expansion),
             penalty=self.population.penalty(path[-1]),
             class_probabilities=probabilities if distribution.n_classes > 1 else None,
         )

@@ -68,6 +68,8 @@ class Solution:
         What the last cloud's points came from, and the factor on their usual number.
     optima
         Every distinct optimum that was found, if more than one was sought, this one first.
+    curvature
+        The last cloud's rough view of the observed information, to check a linearised one against.
     penalty
         What the priors add to -2LL.
     uncertainty
@@ -93,6 +95,7 @@ class Solution:
     optima: tuple[LocalOptimum, ...] = ()
     uncertainty: tuple[np.ndarray, np.ndarray] | None = None
     penalty: float = 0.0
+    curvature: np.ndarray | None = None
     class_probabilities: np.ndarray | None = None
 
     @property

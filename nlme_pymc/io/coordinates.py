@@ -10,7 +10,7 @@ import numpy as np
 
 from nlme_pymc.inference.solution import Solution
 from nlme_pymc.io.document import Document, positions, shaped
-from nlme_pymc.model.log_coordinates import INSIDE, from_log
+from nlme_pymc.model.log_coordinates import from_log
 from nlme_pymc.model.population import Population
 from nlme_pymc.results.uncertainty import invert
 
@@ -21,6 +21,7 @@ class Optimum(NamedTuple):
     theta: np.ndarray
     uncertainty: tuple[np.ndarray, np.ndarray] | None
     score_noise: np.ndarray
+    curvature: np.ndarray | None = None
 
 
 def _free_names(population: Population) -> list[str]:
@@ -37,6 +38,7 @@ def write_optimum(solution: Solution, population: Population) -> Document:
         "covariance": covariance,
         "unidentified": lost,
         "score_covariance": solution.score_noise,
+        "curvature": solution.curvature,
     }
 
 
@@ -52,7 +54,8 @@ def read_optimum(optimum: Document, population: Population) -> Optimum:
 
     if optimum["coordinates"] == COORDINATES:
         if optimum["covariance"] is None:
-            return Optimum(theta, None, matrix("score_covariance"))
+            curvature = None if optimum.get("curvature") is None else matrix("curvature")
+            return Optimum(theta, None, matrix("score_covariance"), curvature)
         lost = shaped(optimum["unidentified"], len(free))[free].astype(bool)
         return Optimum(theta, (matrix("covariance"), lost), matrix("score_covariance"))
     steps = 1e-6 * np.eye(len(theta))[population.free]
@@ -70,12 +73,6 @@ def write_values(theta: np.ndarray, population: Population) -> dict[str, float]:
 
 
 def read_values(values: dict[str, Any], population: Population) -> np.ndarray:
-    """theta from natural values, which a path or a failed fit may have left at an end of a range."""
-    natural = np.array([*values.values()], dtype=float)[positions(population.names, [*values])]
-    with np.errstate(all="ignore"):
-        try:
-            return population.unconstrained(dict(zip(population.names, natural)))
-        except ValueError:
-            for block in population.covariance.blocks:
-                natural[block.places] = np.nan_to_num(natural[block.places]) * INSIDE
-            return population.unconstrained(dict(zip(population.names, natural)))
+    """theta from natural values, which must be the model's."""
+    positions(population.names, [*values])
+    return population.nearest(values)

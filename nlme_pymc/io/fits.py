@@ -57,6 +57,7 @@ def _read_solution(fit: Document, population: Population, history: pd.DataFrame)
     return Solution(
         theta=optimum.theta,
         uncertainty=optimum.uncertainty,
+        curvature=optimum.curvature,
         score_noise=optimum.score_noise,
         centre=shaped(fit["conditional"]["means"], subjects, size),
         covariance=shaped(fit["conditional"]["covariances"], subjects, size, size),

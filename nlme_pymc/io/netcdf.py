@@ -25,12 +25,15 @@ from nlme_pymc.io.studies import read_data, write_data
 from nlme_pymc.io.tables import Result, tables_of
 from nlme_pymc.model.names import variable_name
 from nlme_pymc.results.fit import Fit, as_dataset
+from nlme_pymc.results.resampling import Bootstrap
 
 FORMAT_VERSION = 2
 _GROUP = "nlme_pymc"
 
 
 def _main(result: Result) -> Fit | Frem:
+    if isinstance(result, Bootstrap):
+        return result.fit
     return result.best if isinstance(result, Search) else result
 
 
@@ -41,6 +44,8 @@ def _write(result: Result) -> Document:
         kind, written = "search", write_search(result, recipes)
     elif isinstance(result, Frem):
         kind, written = "frem", write_frem(result, recipes)
+    elif isinstance(result, Bootstrap):
+        kind, written = "bootstrap", write_fit(result.fit, recipes)
     else:
         kind, written = "fit", write_fit(result, recipes)
     return {
@@ -60,6 +65,10 @@ def _read(document: Document, recipes: RecipeReader) -> Result:
         return read_frem(document["result"], recipes)
     if document["kind"] == "fit":
         return read_fit(document["result"], recipes)
+    if document["kind"] == "bootstrap":
+        estimates, failures = (read_table(document["tables"][k]) for k in ("resamples", "failures"))
+        fit = read_fit(document["result"], recipes)
+        return Bootstrap(fit, estimates, failures.cause.astype(object).rename(None))
     raise ValueError(f"{document['kind']!r} is no kind of result")
 
 
@@ -82,7 +91,7 @@ def _for_arviz(result: Result) -> dict[str, xr.Dataset]:
 
 
 def save(result: Result, path: PathLike) -> Path:
-    """Write a fit, a search or a FREM, with its data, to one netCDF file that ArviZ also opens.
+    """Write a fit, search, FREM or bootstrap, with its data, to one netCDF file that ArviZ opens.
 
     An earlier file is replaced only once the new one is whole.
     """

@@ -8,8 +8,9 @@ from nlme_pymc.covariates.frem.result import Frem
 from nlme_pymc.covariates.search.result import Search
 from nlme_pymc.data.files import PathLike, replacing
 from nlme_pymc.results.fit import Fit
+from nlme_pymc.results.resampling import Bootstrap
 
-type Result = Fit | Search | Frem
+type Result = Fit | Search | Frem | Bootstrap
 
 NAMES = (
     *("estimates", "likelihood", "individual_parameters", "steps", "tests"),
@@ -20,6 +21,9 @@ NAMES = (
 def tables_of(result: Result) -> dict[str, pd.DataFrame]:
     if isinstance(result, Search):
         return tables_of(result.best) | {"steps": result.steps, "tests": result.tests}
+    if isinstance(result, Bootstrap):
+        resamples = {"resamples": result.estimates, "failures": result.failures.to_frame("cause")}
+        return tables_of(result.fit) | {"bootstrap": result.summary()} | resamples
     if isinstance(result, Frem):
         return {
             "estimates": result.full.summary(),
@@ -28,7 +32,9 @@ def tables_of(result: Result) -> dict[str, pd.DataFrame]:
             "covariance": result.covariance,
         }
     if not isinstance(result, Fit):
-        raise TypeError(f"Pass a fit, a search or a FREM, not {type(result).__name__}.")
+        raise TypeError(
+            f"Pass a fit, a search, a FREM or a bootstrap, not {type(result).__name__}."
+        )
     left_out = {"by_subject"} if result.start.priors else {"by_subject", "penalty"}
     likelihood = {k: v for k, v in vars(result.likelihood()).items() if k not in left_out}
     likelihood |= {"converged": result.verdict}

@@ -16,6 +16,8 @@ from nlme_pymc.model import graph
 
 # Correlations are shrunk by this much, so that even a singular block can be inverted.
 _JITTER = 1e-8
+# Rounding can take a nearly singular block past singular. This much less correlation undoes that.
+INSIDE = 1 - 1e-12
 
 
 @dataclass(frozen=True)

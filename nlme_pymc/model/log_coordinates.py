@@ -2,10 +2,8 @@
 
 import numpy as np
 
+from nlme_pymc.model.covariance import INSIDE
 from nlme_pymc.model.population import Population
-
-# Rounding can take a nearly singular block past singular. This much less correlation undoes that.
-INSIDE = 1 - 1e-12
 
 
 def from_log(old: np.ndarray, population: Population) -> np.ndarray:

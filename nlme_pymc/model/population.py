@@ -9,15 +9,16 @@ The equations are those of `graph`. Methods that take ``theta`` as a `Tensor` ta
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
 
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.data.records import Data
+from nlme_pymc.model.covariance import INSIDE
 from nlme_pymc.model.distribution import Mixing, PopulationDistribution, rows_of
 from nlme_pymc.model.effects import Effect, Slot
 from nlme_pymc.model.latent import Latent, Shares
@@ -145,6 +146,17 @@ class Population:
             self.shares.from_natural(theta) if self.shares else theta
         )
 
+    def nearest(self, values: Mapping[Any, Any]) -> np.ndarray:
+        """`unconstrained`, for values that a fit may have left at an end of their range."""
+        natural = np.array([values[name] for name in self.names], dtype=float)
+        with np.errstate(all="ignore"):
+            try:
+                return self.unconstrained(dict(zip(self.names, natural)))
+            except ValueError:
+                for block in self.covariance.blocks:
+                    natural[block.places] = np.nan_to_num(natural[block.places]) * INSIDE
+                return self.unconstrained(dict(zip(self.names, natural)))
+
     def borrow(self, other: "Population", theta: np.ndarray) -> np.ndarray:
         """theta for this model from a relative's, which differs in its coefficients only."""
         known = dict(zip(other.names, theta, strict=True))
@@ -195,6 +207,10 @@ class Population:
         return [
             theta[..., self.typical[k]] if k in self.typical else np.float64(0) for k in entries
         ]
+
+    def under(self, model: Model) -> "Population":
+        """The same study under a model that differs in its values, or in which are fixed."""
+        return type(self)(model, self.study)
 
     def model_at(self, theta: np.ndarray) -> Model:
         values = zip(self.names, self.natural(theta).tolist(), self.free, strict=True)

@@ -23,18 +23,17 @@ from nlme_pymc.model.mixture import for_estimation
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.names import variable_name
 from nlme_pymc.model.population import Population
+from nlme_pymc.results.assessment import Assessment, UncertaintyMethod
 from nlme_pymc.results.draws import conditional_draws
 from nlme_pymc.results.fingerprint import fingerprint
 from nlme_pymc.results.individuals import Individuals
 from nlme_pymc.results.likelihood import Likelihood, Method, check_method, summarise
 from nlme_pymc.results.linearization import (
     Linearization,
-    has_random_spread,
-    obstacle,
     require_linear,
 )
 from nlme_pymc.results.saving import Saving
-from nlme_pymc.results.uncertainty import Uncertainty, invert, overstates
+from nlme_pymc.results.uncertainty import Uncertainty
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,50 +133,18 @@ class Fit(Saving):
             self.solution.penalty,
         )
 
-    def uncertainty(self, method: Method | None = None) -> Uncertainty:
+    def uncertainty(self, method: UncertaintyMethod | None = None) -> Uncertainty:
         """Standard errors, intervals, the estimates' correlations and what is unidentified.
 
-        The default is ``"linearization"`` where it can be trusted. ``"importance"`` gives the observed
-        information of the exact likelihood, for any outcome.
+        The default is ``"importance"``, the observed information of the exact likelihood; or
+        ``"linearization"`` where that agrees with it. ``"sandwich"`` does not rely on the model's
+        distributions. ``"profile"`` and ``"sir"`` follow the likelihood's own shape.
         """
-        method = method or self._usual_method
-        check_method(method)
-        if method == "linearization":
-            free = self.population.free
-            information = self.linearization.information[np.ix_(free, free)]
-            inverse, lost = invert(information, information, method)
-        else:
-            inverse, lost = self.solution.uncertainty or invert(
-                self.observed_information, self.approximation.information, method
-            )
-        if method == "importance" and self._has_linear_errors:
-            # Monte Carlo noise gives an exact ridge a little curvature; the linear model has none.
-            names = np.array(self.population.names)[self.population.free]
-            lost = lost | np.isin(names, self.uncertainty("linearization").unidentified)
-        return Uncertainty(
-            method, self.population, self.solution.theta, inverse, lost, self.solution.boundary
-        )
-
-    @property
-    def _has_linear_errors(self) -> bool:
-        return not (obstacle(self.population) or has_random_spread(self.population))
+        return self.assessment(method)
 
     @cached_property
-    def _usual_method(self) -> Method:
-        """Expanding around each subject's own mode lets its data pose as its design. That matters
-        where the design alone, expanded around the typical values, determines far less."""
-        if not self._has_linear_errors:
-            return "importance"
-        free, theta = np.ix_(*[self.population.free] * 2), self.solution.theta
-        with np.errstate(all="ignore"):
-            typical = Linearization(
-                self.population, self.compiled, theta, self.distribution.centres
-            ).information
-        return (
-            "importance"
-            if overstates(self.linearization.information[free], typical[free])
-            else "linearization"
-        )
+    def assessment(self) -> Assessment:
+        return Assessment(self)
 
     @property
     def standard_errors(self) -> pd.Series:
@@ -222,10 +189,14 @@ class Fit(Saving):
         """``1 - sd(eta at the modes) / omega``, by parameter, and the same for each ``iov_<name>``."""
         return self.individuals.shrinkage
 
-    def summary(self, *, ci_prob: float = 0.95, method: Method | None = None) -> pd.DataFrame:
+    def summary(
+        self, *, ci_prob: float = 0.95, method: UncertaintyMethod | None = None
+    ) -> pd.DataFrame:
         """Estimates, standard errors, relative errors (%), intervals and shrinkage (%)."""
         uncertainty, table = self.uncertainty(method), self.estimates.to_frame()
         table["se"] = uncertainty.standard_errors
+        if uncertainty.relative_errors is not None:
+            table["se_mc_error"] = uncertainty.mc_errors
         table["rse"] = 100 * table.se / table.estimate.abs()
         table = table.join(uncertainty.intervals(ci_prob))
         table["shrinkage"] = 100 * self.shrinkage.rename(
@@ -306,7 +277,7 @@ class Fit(Saving):
     def fingerprint(self) -> np.ndarray:
         return fingerprint(self.population, self.distribution, *self.solution.proposal.main)
 
-    def _sampler(self) -> ImportanceSampler:
+    def sampler(self) -> ImportanceSampler:
         rng, precision = (
             generator(self.random_seed, Stream.POINTS, 1),
             max(self.solution.precision, 1),
@@ -315,18 +286,14 @@ class Fit(Saving):
 
     def cloud(self, thinning: int, least: int = 0) -> Weighted:
         """A fraction of the usual importance points, or ``least`` a subject, at the estimates."""
-        sampler, proposal = self._sampler(), self.solution.proposal
+        sampler, proposal = self.sampler(), self.solution.proposal
         size = max(sampler.thinned(thinning, proposal), least)
         return draw_cloud(self.compiled, self.distribution, proposal, size, sampler.rng)
 
     @cached_property
     def approximation(self) -> Estimate:
         """The likelihood around the estimates, from which related models are scored."""
-        return self._sampler().survey(self.solution.theta, self.solution.proposal)
-
-    @cached_property
-    def observed_information(self) -> np.ndarray:
-        return self._sampler().observed_information(self.approximation)
+        return self.sampler().survey(self.solution.theta, self.solution.proposal)
 
     @property
     def linearization(self) -> Linearization:
@@ -346,12 +313,14 @@ class Fit(Saving):
     @property
     def headlines(self) -> list[str]:
         likelihood, uncertainty = self.likelihood(), self.uncertainty()
+        noise = (uncertainty.mc_errors / uncertainty.standard_errors).max()
         lines = [
             f"{name_of(self.start.structure)} on {self.data.n_subjects} subjects and "
             f"{self.data.n_observations} observations: {self.verdict}",
             f"-2LL {likelihood.minus2ll:.2f} (Monte Carlo error {likelihood.mc_error:.2f}), "
             f"AIC {likelihood.aic:.2f}, BIC {likelihood.bic:.2f}, BICc {likelihood.bicc:.2f}",
-            f"Standard errors and 95% intervals by {uncertainty.method}; "
+            f"Standard errors and 95% intervals by {uncertainty.method}"
+            f"{f', with Monte Carlo errors up to {noise:.0%}' * bool(noise > 0)}; "
             f"condition number {uncertainty.condition_number:.3g}",
         ]
         if note := getattr(self.start.structure, "note", ""):
@@ -378,7 +347,7 @@ class Fit(Saving):
         return lines
 
     def __repr__(self) -> str:
-        table = self.summary()
+        table = self.summary().drop(columns="se_mc_error", errors="ignore")
         formats = dict.fromkeys(["estimate", "se", "lower", "upper"], "{:.4g}".format)
         formats |= dict.fromkeys(["rse", "shrinkage"], "{:.0f}%".format)
         text = table.loc[:, (table != "").any()].to_string(

@@ -22,19 +22,34 @@ from nlme_pymc.inference.surrogate import Surrogate
 from nlme_pymc.inference.workers import Workers, cores_for_each
 from nlme_pymc.results.fit import Fit
 from nlme_pymc.results.fitting import refit_resample
-from nlme_pymc.results.uncertainty import invert
+from nlme_pymc.results.saving import Saving
+from nlme_pymc.results.uncertainty import Sampled, Uncertainty
 
 _BATCH = 5
 _MOST_CLIMBED = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap:
+class Bootstrap(Saving):
     """``estimates`` has a row for each resample that converged, and ``failures`` the others' causes."""
 
     fit: Fit
     estimates: pd.DataFrame
     failures: pd.Series
+
+    def uncertainty(self) -> Uncertainty:
+        """The resamples' estimates as a distribution, which simulations can draw from."""
+        population = self.fit.population
+        if len(self.estimates) < 2:
+            raise ValueError(
+                "Fewer than two resamples converged. Run the bootstrap with more draws."
+            )
+        thetas = np.array([population.nearest(row) for row in self.estimates.to_dict("records")])
+        size = population.free.sum()
+        like = Uncertainty(
+            "", population, self.fit.solution.theta, np.eye(size), np.zeros(size, bool)
+        )
+        return Sampled.of("bootstrap", like, thetas, len(thetas))
 
     def summary(self, *, ci_prob: float = 0.95) -> pd.DataFrame:
         """The fit's estimates, with the resamples' median, standard deviation and percentiles."""
@@ -110,7 +125,7 @@ def influence(fit: Fit) -> pd.DataFrame:
     everyone = np.arange(fit.data.n_subjects)
     if len(everyone) > _MOST_CLIMBED:
         scores = near.derivatives.subject_scores(near.expansion)
-        inverse = invert(fit.observed_information, near.information, "importance")[0]
+        inverse = fit.assessment.exact.unconstrained
         thetas = np.tile(theta, (len(everyone), 1))
         thetas[:, population.free] -= (scores - scores.mean(axis=0)) @ inverse
     else:

@@ -1,7 +1,8 @@
 """Standard errors and intervals, from an information matrix that may be singular."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,41 +15,35 @@ from nlme_pymc.results.likelihood import Method
 # Eigenvalues below these are rounding, or the noise of differences and of Monte Carlo.
 _SINGULAR = {"linearization": 1e-9, "importance": 1e-5}
 _LEAST_OBSERVED = 2e-3
-# Two linearisations of a well-designed study give standard errors within this factor.
-_OVERSTATED = 3.0
+
+
+def _faint(directions: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The entries that take a real part in any of these directions."""
+    parts = (directions * scale[:, None]) ** 2
+    return np.asarray((parts / parts.sum(axis=0)).sum(axis=1) > 0.02)
 
 
 def invert(
-    information: np.ndarray, expected: np.ndarray, method: Method
+    information: np.ndarray, expected: np.ndarray, method: Method, scatter: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The inverse over the directions that the data determine, and which entries lie off them.
 
     ``expected`` is Fisher's information, or an approximation to it. A direction is lost if that is
-    singular there, or if the data carry a negligible share of it.
+    singular there, or if ``information`` or the ``scatter`` of the subjects' scores has a negligible
+    share of it. Along an exact ridge no subject's likelihood changes, whatever the outcome.
     """
     diagonal = abs(np.diagonal(expected))
     scale = np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
     sizes, axes = np.linalg.eigh(expected / np.outer(scale, scale))
     regular = abs(sizes) > _SINGULAR[method]
-    whitened = axes[:, regular] / np.sqrt(abs(sizes[regular])) / scale[:, None]
-    shares, turns = np.linalg.eigh(whitened.T @ information @ whitened)
-    directions, known = whitened @ turns, shares > _LEAST_OBSERVED
-    faint = directions[:, ~known] * np.sqrt(diagonal)[:, None]
+    directions = axes[:, regular] / np.sqrt(abs(sizes[regular])) / scale[:, None]
     lost = (axes[:, ~regular] ** 2).sum(axis=1) > 100 * _SINGULAR[method]
-    lost |= (faint**2 / (faint**2).sum(axis=0)).sum(axis=1) > 0.02
-    return directions[:, known] / shares[known] @ directions[:, known].T, lost
-
-
-def overstates(information: np.ndarray, other: np.ndarray) -> bool:
-    """Whether ``other`` would give some number a standard error that is several times as large."""
-    if not np.isfinite(other).all():
-        return False
-    (first, lost), (second, also_lost) = (
-        invert(each, each, "linearization") for each in (information, other)
-    )
-    return bool(
-        ((also_lost | (np.diagonal(second) > _OVERSTATED**2 * np.diagonal(first))) & ~lost).any()
-    )
+    for matrix in (information,) if scatter is None else (scatter, information):
+        shares, turns = np.linalg.eigh(directions.T @ matrix @ directions)
+        known = shares > _LEAST_OBSERVED
+        lost |= _faint(directions @ turns[:, ~known], np.sqrt(diagonal))
+        directions = directions @ turns[:, known]
+    return directions / shares[known] @ directions.T, lost
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +51,16 @@ class Uncertainty:
     """The sampling distribution of the estimates, normal on their unconstrained scales.
 
     Every table has NaN for the parameters that are ``unidentified``, or at a ``boundary``.
+    ``relative_errors`` are the Monte Carlo errors of the standard errors, as shares of them.
     """
 
-    method: Method
+    method: str
     population: Population
     theta: np.ndarray
     unconstrained: np.ndarray
     lost: np.ndarray
     boundary: tuple[str, ...] = ()
+    relative_errors: np.ndarray | None = None
 
     @property
     def names(self) -> pd.Index:
@@ -98,6 +95,12 @@ class Uncertainty:
     @property
     def standard_errors(self) -> pd.Series:
         return pd.Series(np.sqrt(np.diagonal(self.covariance)), self.names, name="se")
+
+    @property
+    def mc_errors(self) -> pd.Series:
+        """The Monte Carlo errors of the standard errors."""
+        shares = 0.0 if self.relative_errors is None else self.relative_errors
+        return (self.standard_errors * shares).rename("se_mc_error")
 
     @property
     def correlation(self) -> pd.DataFrame:
@@ -153,6 +156,39 @@ class Uncertainty:
                     ends[row] = population.scales[k].natural(ends[row])
         ends[self._blank] = np.nan
         return pd.DataFrame(ends, self.names, ["lower", "upper"])
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled(Uncertainty):
+    """An uncertainty that is known by draws of theta, as from SIR or a bootstrap."""
+
+    thetas: np.ndarray = field(kw_only=True)
+
+    @classmethod
+    def of(cls, method: str, like: Uncertainty, thetas: np.ndarray, effective: float) -> Self:
+        """``effective`` is how many independent draws they are worth."""
+        free = like.population.free
+        covariance = np.cov(thetas[:, free].T).reshape(free.sum(), -1)
+        errors = np.full(free.sum(), (2 * effective) ** -0.5)
+        return cls(
+            method, like.population, like.theta, covariance, like.lost, (), errors, thetas=thetas
+        )
+
+    @cached_property
+    def _values(self) -> pd.DataFrame:
+        values = self.population.natural(self.thetas)[:, self.population.free]
+        return pd.DataFrame(np.where(self.lost, np.nan, values), columns=self.names)
+
+    @cached_property
+    def covariance(self) -> pd.DataFrame:
+        return self._values.cov()
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray(rng.choice(self.thetas, count, replace=count > len(self.thetas)))
+
+    def intervals(self, prob: float = 0.95) -> pd.DataFrame:
+        """The draws' percentiles."""
+        return self._values.quantile(interval_ends(prob)).T.set_axis(["lower", "upper"], axis=1)
 
 
 def with_uncertainty(

@@ -24,6 +24,7 @@ from nlme_pymc.simulation.exposure import (
 )
 from nlme_pymc.simulation.sources import (
     Source,
+    Uncertain,
     draw_thetas,
     model_and_data,
     refuse_other_references,
@@ -126,7 +127,7 @@ def covariate_effects(
     doses: Regimen | None = None,
     end: float | None = None,
     output: str | None = None,
-    uncertainty: bool | xr.DataTree = True,
+    uncertainty: Uncertain = True,
     draws: int = 400,
     ci_prob: float = 0.9,
     random_seed: Seed = None,
@@ -142,7 +143,7 @@ def covariate_effects(
         The regimen, and the end of the window. The default is the study's median dose: at steady
         state over one interval if doses are repeated, else once, for as long as the study lasted.
     uncertainty
-        True, or the result of ``pm.sample`` on ``nl.to_pymc(source)``.
+        True, or another source of draws as for `simulate`.
     """
     check_counts(draws=draws)
     if isinstance(source, Frem):

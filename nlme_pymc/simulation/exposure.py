@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from nlme_pymc.compiler.precision import double_precision
 from nlme_pymc.data.records import Data
@@ -20,7 +19,13 @@ from nlme_pymc.model.model import Model
 from nlme_pymc.model.population import Population
 from nlme_pymc.results.fit import Fit
 from nlme_pymc.results.replicates import check_size, draw_subjects
-from nlme_pymc.simulation.sources import Source, draw_thetas, model_and_data, with_posterior
+from nlme_pymc.simulation.sources import (
+    Source,
+    Uncertain,
+    draw_thetas,
+    model_and_data,
+    with_posterior,
+)
 
 MEASURES = ["AUC", "Cmax", "Tmax", "trough"]
 
@@ -129,7 +134,7 @@ def exposure(
     start: float | None = None,
     end: float | None = None,
     draws: int = 1,
-    uncertainty: bool | xr.DataTree = False,
+    uncertainty: Uncertain = False,
     variability: bool = True,
     conditional: bool = False,
     random_seed: Seed = None,

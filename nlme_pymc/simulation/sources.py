@@ -14,7 +14,10 @@ from nlme_pymc.model.model import Model
 from nlme_pymc.model.names import variable_name
 from nlme_pymc.model.population import Population
 from nlme_pymc.model.term_text import TERM_DIMENSION, with_labelled_terms
+from nlme_pymc.results.assessment import UncertaintyMethod
 from nlme_pymc.results.fit import Fit
+from nlme_pymc.results.resampling import Bootstrap
+from nlme_pymc.results.uncertainty import Uncertainty
 from nlme_pymc.splitting.assembly import as_model
 
 # How population numbers are named. A posterior may also hold variables of the user's own.
@@ -31,13 +34,14 @@ class Extended(NamedTuple):
 
 
 type Source = Model | Fit | Frem | Subset | Extended
+type Uncertain = bool | UncertaintyMethod | Bootstrap | Uncertainty | xr.DataTree
 
 
 def _posterior(uncertainty: Any) -> xr.Dataset:
     if not isinstance(uncertainty, xr.DataTree) or "posterior" not in uncertainty.children:
         raise TypeError(
-            "uncertainty= takes True, False, or the whole result of pm.sample, with its posterior "
-            f"group, not this {type(uncertainty).__name__}."
+            "uncertainty= takes True, False, a method such as 'sir', a bootstrap, or the whole result "
+            f"of pm.sample, with its posterior group, not this {type(uncertainty).__name__}."
         )
     return uncertainty["posterior"].to_dataset()
 
@@ -61,12 +65,10 @@ def _refuse_surplus(posterior: xr.Dataset, model: Model) -> None:
         )
 
 
-def with_posterior(
-    source: Source, uncertainty: bool | xr.DataTree
-) -> tuple[Source, bool | xr.DataTree]:
+def with_posterior(source: Source, uncertainty: Uncertain) -> tuple[Source, Uncertain]:
     """The source that a posterior is of. A FREM takes the draws of its joint normal as its own,
     and any other source gains the terms that were under a horseshoe."""
-    if isinstance(uncertainty, int | np.bool_ | None):
+    if isinstance(uncertainty, int | np.bool_ | str | Bootstrap | Uncertainty | None):
         return source, uncertainty
     posterior, source = _posterior(uncertainty), source.full if isinstance(source, Frem) else source
     if "joint_mean" in posterior:
@@ -97,7 +99,7 @@ def model_and_data(source: Source, data: Data | None) -> tuple[Model, Data]:
     return model.resolve(data), data
 
 
-def refuse_other_references(source: Source, uncertainty: bool | xr.DataTree, data: Data) -> None:
+def refuse_other_references(source: Source, uncertainty: Uncertain, data: Data) -> None:
     """A coefficient's draws hold only at the reference that the sampled study gave its term."""
     if not (isinstance(source, Model) and isinstance(uncertainty, xr.DataTree)):
         return
@@ -111,7 +113,7 @@ def refuse_other_references(source: Source, uncertainty: bool | xr.DataTree, dat
 
 
 def draw_thetas(
-    source: Source, population: Population, count: int, uncertainty: bool | xr.DataTree,
+    source: Source, population: Population, count: int, uncertainty: Uncertain,
     rng: np.random.Generator,
 ) -> np.ndarray:  # fmt: skip
     """``count`` rows of theta: the source's own, or draws of it, or draws from a posterior."""
@@ -129,11 +131,33 @@ def draw_thetas(
         values |= {name: posterior[variable_name(name)].values.ravel() for name in free}
     elif not uncertainty:
         return np.tile(population.start, (count, 1))
+    elif isinstance(uncertainty, Bootstrap | Uncertainty):
+        own = uncertainty.uncertainty() if isinstance(uncertainty, Bootstrap) else uncertainty
+        if (
+            own.population.names != population.names
+            or own.population.model.effects != population.model.effects
+        ):
+            raise ValueError(
+                "uncertainty= is of another model than this. Pass the fit that it came from."
+            )
+        return np.array(
+            [
+                population.nearest(dict(zip(population.names, row)))
+                for row in own.population.natural(own.draw(count, rng))
+            ]
+        )
     elif isinstance(source, Subset):
+        if isinstance(uncertainty, str):
+            raise ValueError(
+                f"A FREM's method is chosen when it is estimated. Pass method={uncertainty!r} to "
+                "nl.frem, and uncertainty=True here."
+            )
         estimate = source.frem.estimate
         values |= source.values(source.model, estimate.draws, estimate.value_draws)
     elif isinstance(source, Fit):
-        return source.uncertainty().draw(count, rng)
+        return source.uncertainty(uncertainty if isinstance(uncertainty, str) else None).draw(
+            count, rng
+        )
     else:
         raise ValueError(
             "A model has no uncertainty of its own. Pass a fit or a FREM, a posterior as "

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from nlme_pymc.data.records import Data
 from nlme_pymc.engine.compiled import CompiledModel
@@ -14,7 +13,13 @@ from nlme_pymc.results.prediction import labelled_rows
 from nlme_pymc.results.replicates import check_size, draw_batches, replicate
 from nlme_pymc.results.sampling import Sampler
 from nlme_pymc.simulation.event_times import Hazard, event_rows
-from nlme_pymc.simulation.sources import Source, draw_thetas, model_and_data, with_posterior
+from nlme_pymc.simulation.sources import (
+    Source,
+    Uncertain,
+    draw_thetas,
+    model_and_data,
+    with_posterior,
+)
 
 
 def simulate(
@@ -22,7 +27,7 @@ def simulate(
     data: Data | None = None,
     *,
     draws: int = 1,
-    uncertainty: bool | xr.DataTree = False,
+    uncertainty: Uncertain = False,
     variability: bool = True,
     residual: bool = True,
     random_seed: Seed = None,
@@ -40,7 +45,8 @@ def simulate(
         The design, by default the source's own study. See `design` for new ones.
     uncertainty
         Whether each draw has its own population values: True draws them from the estimates'
-        sampling distribution, and the result of ``pm.sample`` from that posterior.
+        sampling distribution, a method of ``fit.uncertainty`` from that method's, a bootstrap from its
+        resamples, and the result of ``pm.sample`` from that posterior.
     variability, residual
         Whether there are random effects, and whether there is residual error.
     """

@@ -26,8 +26,8 @@ from nlme_pymc.inference.surrogate import Surrogate
 from nlme_pymc.model.model import Model
 from nlme_pymc.model.terms import Term
 from nlme_pymc.results import fitting
+from nlme_pymc.results.assessment import UncertaintyMethod
 from nlme_pymc.results.fit import Fit
-from nlme_pymc.results.uncertainty import Uncertainty, invert
 
 _ALTERNATIONS = 25
 
@@ -113,6 +113,7 @@ def frem(
     time_varying: Literal["baseline", "mean"] = "baseline",
     errors: Mapping[str, float] | None = None,
     draws: int = 1000,
+    method: UncertaintyMethod = "importance",
     cores: int | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
@@ -132,10 +133,13 @@ def frem(
         Which value of a changing covariate to use, where its term does not say.
     errors
         Known standard deviations of measurement, by column, on the scale of the term.
-    draws
-        From the estimates' sampling distribution, for every interval.
+    draws, method
+        Every interval comes from so many draws of the estimates' sampling distribution, which is found
+        by ``"importance"``, ``"sandwich"``, ``"profile"`` or ``"sir"``, as for a fit.
     """
     fitting.check_counts(draws=draws)
+    if method not in (exact := ("importance", "sandwich", "profile", "sir")):
+        raise ValueError(f"A FREM's method is one of {', '.join(exact)}, not {method!r}.")
     model, table, chosen = prepare(fit, covariates, parameters, time_varying, errors)
     observed, seed = (table.values[:, table.kept], table.noise[table.kept]), whole_seed(random_seed)
     normal = estimate_normal(*observed)
@@ -162,8 +166,7 @@ def frem(
     if solution.problem:
         message = f"The FREM did not converge: {solution.problem}."
         warnings.warn(message, fitting.ConvergenceWarning, stacklevel=2)
-    inverse = invert(joint.observed_information, joint.approximation.information, "importance")
-    uncertainty = Uncertainty("importance", population, solution.theta, *inverse)
+    uncertainty = joint.uncertainty(method)
     _refuse_confounded(population, uncertainty.unidentified)
     thetas = uncertainty.draw(draws, rng)
     reliability = normal.covariance.diagonal() / (normal.covariance.diagonal() + observed[1])

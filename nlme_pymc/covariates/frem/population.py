@@ -90,6 +90,11 @@ class JointPopulation(Population):
         self.entries = np.array([list(model.parameters).index(name) for name in parameters])
         self.rows = np.searchsorted(self.random, self.entries)
         self.completion: Completion | None = None
+        self._given: Completion | None = None
+
+    def under(self, model: Model) -> "JointPopulation":
+        assert self._given is not None
+        return JointPopulation(model, self.covariates, self.parameters).given(self._given)
 
     def given(self, completion: Completion) -> Self:
         population, table = copy.copy(self), np.zeros(self.covariates.values.shape)
@@ -101,6 +106,7 @@ class JointPopulation(Population):
             else e
             for e in self.effects
         ]
+        population._given = completion
         population.completion = completion if completion.covariances.any() else None
         vars(population).pop("_first_design", None)
         return population

@@ -13,7 +13,7 @@ from nlme_pymc.inference.derivatives import Derivatives
 from nlme_pymc.inference.gaussian import Conditioned, Site, Transport
 from nlme_pymc.inference.importance.adaptation import adapted
 from nlme_pymc.inference.importance.cloud import Weighted, draw_cloud
-from nlme_pymc.inference.importance.observed import lacking_curvature, observed_information
+from nlme_pymc.inference.importance.observed import Information, Measurement, lacking_curvature
 from nlme_pymc.inference.importance.proposal import Proposal
 from nlme_pymc.inference.importance.scores import expand
 from nlme_pymc.inference.modes import with_missed_modes
@@ -219,17 +219,43 @@ class ImportanceSampler:
         """An estimate at an optimum, fine enough for standard errors and for screening."""
         return self.begin(theta, proposal, size=max(self.thinned(_STEP, proposal), _PER_SUBJECT[0]))
 
-    def observed_information(self, near: Estimate) -> np.ndarray:
-        state: Sampled = near.state
-        seed, size = self.rng.integers(2**63), self.thinned(2 * _STEP, state.proposal) / 2
+    def observed_information(
+        self, near: Estimate, doubt: Callable[[Information], float]
+    ) -> Information:
+        """Each of its two parts is measured again, with more points, for as long as it adds the more to
+        a ``doubt`` that is above 1."""
+        state, measurement = near.state, Measurement(near)
+        sizes = np.array([state.size, self.thinned(2 * _STEP, state.proposal) / 2])
 
-        def solve(distribution: PopulationDistribution) -> Weighted:
-            rng = np.random.default_rng(seed)
-            return draw_cloud(
-                self.compiled, distribution, state.proposal, size, rng, gradients=True
-            )
+        def solved(size: float) -> np.ndarray:
+            seed = self.rng.integers(2**63)
 
-        return observed_information(near, state.weighted, state.conditioned, solve)
+            def solve(distribution: PopulationDistribution) -> Weighted:
+                proposal, rng = (
+                    state.proposal.moved(state.transport(distribution)),
+                    np.random.default_rng(seed),
+                )
+                return draw_cloud(self.compiled, distribution, proposal, size, rng, gradients=True)
+
+            return measurement.by_solving(state.conditioned, solve)
+
+        parts = [measurement.by_weights(state.weighted, state.conditioned), solved(sizes[1])]
+        while True:
+            whole = measurement.information(parts[0] + parts[1])
+            doubts = [
+                doubt(whole._replace(errors=measurement.information(x).errors)) for x in parts
+            ]
+            k = int(np.argmax(doubts))
+            if doubt(whole) <= 1 or sizes[k] >= self.usual_size:
+                return whole
+            sizes[k] *= np.clip(doubt(whole) ** 2, 2, _STEP)
+            if k:
+                parts[k] = solved(sizes[k])
+            elif again := self._estimate(
+                near.theta, state.proposal, sizes[k], state.site.information
+            ):
+                state = again.state
+                parts[k] = measurement.by_weights(state.weighted, state.conditioned)
 
     def _cloud(
         self,

@@ -52,16 +52,13 @@ def _coefficients(
     return np.asarray(coefficients)
 
 
-def _with_loadings(conditioned: Conditioned, loadings: np.ndarray) -> np.ndarray:
-    """The site's W, with the least change that gives ``W L`` its estimated value."""
+def _for_loadings(conditioned: Conditioned, gap: np.ndarray) -> np.ndarray:
+    """The least change in the site's W that changes ``W L`` by ``gap``."""
     random, root = conditioned.distribution.random, conditioned.distribution.root
     shrinkage = root.mT @ conditioned.loadings[:, random]
     weights = np.linalg.solve(shrinkage + INFORMED * np.eye(len(random)), conditioned.loadings.mT)
-    gap = loadings - conditioned.loadings
     overlap = symmetric(root.mT @ gap[:, random])
-    return np.asarray(
-        conditioned.information + symmetric((2 * gap - weights.mT @ overlap) @ weights)
-    )
+    return symmetric((2 * gap - weights.mT @ overlap) @ weights)
 
 
 def expand(
@@ -81,7 +78,9 @@ def expand(
     loadings = coefficients @ (products[:, d, z] + np.eye(r)) - products[:, g, z]
     own = scores[:, random]
     spread_scores = outer(own, own) - conditioned.without_root(loadings[:, random])
-    information = _with_loadings(conditioned, loadings)
+    information = conditioned.information + _for_loadings(
+        conditioned, loadings - conditioned.loadings
+    )
     # A residual error's gradient is not linear in z, so the site overstates its W. Louis (1982) takes
     # the gradient's variance off H; done for all subjects at once, that leaves W positive.
     sigmas = np.arange(weighted.cloud.n_structural, scores.shape[1])
@@ -97,12 +96,13 @@ def expand(
     shares = halves[:, 0, -1, -1] - halves[:, 1, -1, -1]
     gap = (halves[:, 0] - halves[:, 1] - shares[:, None, None] * products) * (r > 0)
     adjusted = gap[:, g] - coefficients @ gap[:, d]
+    of_information = _for_loadings(conditioned, adjusted[..., :r])
     of_spread = 2 * outer(adjusted[:, random, -1], own) + conditioned.without_root(
         adjusted[:, random, :r]
     )
     return (
         Expansion(distribution, weighted.log_likelihoods, scores, information, spread_scores),
         Expansion(
-            distribution, shares * (r > 0), adjusted[..., -1], information, symmetric(of_spread)
+            distribution, shares * (r > 0), adjusted[..., -1], of_information, symmetric(of_spread)
         ),
     )

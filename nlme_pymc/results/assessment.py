@@ -1,0 +1,182 @@
+"""A fit's uncertainty by each method, and the choice of the default."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, get_args
+
+import numpy as np
+
+from nlme_pymc.inference.estimator import Estimator
+from nlme_pymc.inference.importance.observed import Information
+from nlme_pymc.inference.solution import Stream, generator
+from nlme_pymc.inference.surrogate import SURE
+from nlme_pymc.results.linearization import Linearization, has_random_spread, obstacle
+from nlme_pymc.results.profiles import Profiled
+from nlme_pymc.results.sir import resampled
+from nlme_pymc.results.uncertainty import Uncertainty, invert
+
+if TYPE_CHECKING:
+    from nlme_pymc.results.fit import Fit
+
+type UncertaintyMethod = Literal["importance", "linearization", "sandwich", "profile", "sir"]
+
+# The Monte Carlo error of a standard error that is accepted, as a share of it.
+_ACCEPTED = 0.025
+# Exact standard errors over linearised ones, at which a 95% interval covers 98% and 92%. The rough
+# exact ones of variances differ more by chance alone, so they get the squares.
+_AGREEING = (0.84, 1.12)
+# Two linearisations of a well-designed study give standard errors within this factor.
+_OVERSTATED = 3.0
+
+
+def _ratios(information: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The standard errors by ``other`` over those by ``information``; 1 where that has none."""
+    first, lost = invert(information, information, "linearization")
+    second, also_lost = invert(other, information, "linearization")
+    variances = np.where(also_lost, np.inf, np.diagonal(second))
+    return np.sqrt(np.divide(variances, np.diagonal(first), where=~lost, out=np.ones(len(first))))
+
+
+class Assessment:
+    """Each method is worked out when it is first asked for."""
+
+    def __init__(self, fit: "Fit") -> None:
+        self._fit, self._free = fit, np.ix_(*[fit.population.free] * 2)
+        names = np.array(fit.population.names)[fit.population.free]
+        self._is_inside = ~np.isin(names, fit.solution.boundary)
+
+    def __call__(self, method: UncertaintyMethod | None) -> Uncertainty:
+        if method not in (None, *(methods := get_args(UncertaintyMethod.__value__))):
+            raise ValueError(
+                f"The method must be one of {', '.join(map(repr, methods))}, not {method!r}."
+            )
+        if method is None:
+            return self.linearization if self._linearization_agrees else self.exact
+        found: Uncertainty = getattr(self, "exact" if method == "importance" else method)
+        return found
+
+    def _normal(self, method: str, covariance: np.ndarray, lost: np.ndarray) -> Uncertainty:
+        fit = self._fit
+        return Uncertainty(
+            method, fit.population, fit.solution.theta, covariance, lost, fit.solution.boundary
+        )
+
+    @cached_property
+    def linearization(self) -> Uncertainty:
+        information = self._fit.linearization.information[self._free]
+        return self._normal("linearization", *invert(information, information, "linearization"))
+
+    @property
+    def _has_linear_errors(self) -> bool:
+        population, has_one_omega = (
+            self._fit.population,
+            self._fit.distribution.covariance.ndim == 2,
+        )
+        return has_one_omega and not (obstacle(population) or has_random_spread(population))
+
+    @cached_property
+    def _linearization_agrees(self) -> bool:
+        """With the exact likelihood as the fit last saw it; and with an expansion around the typical
+        values, since one around each subject's own mode lets its data pose as its design."""
+        fit, population = self._fit, self._fit.population
+        if not self._has_linear_errors:
+            return False
+        information, rough = fit.linearization.information[self._free], fit.solution.curvature
+        if rough is not None and fit.solution.estimated:
+            inside = np.ix_(self._is_inside, self._is_inside)
+            places = np.flatnonzero(population.free)[self._is_inside]
+            powers = 1 + np.isin(places, [*population.covariance.places, *population.sigmas])
+            ratios = _ratios(information[inside], rough[inside]) ** (1 / powers)
+            if ((ratios < _AGREEING[0]) | (ratios > _AGREEING[1])).any():
+                return False
+        with np.errstate(all="ignore"):
+            typical = Linearization(
+                population, fit.compiled, fit.solution.theta, fit.distribution.centres
+            )
+            other = typical.information[self._free]
+        return not np.isfinite(other).all() or bool(
+            (_ratios(information, other) <= _OVERSTATED).all()
+        )
+
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        near = self._fit.approximation
+        return near.derivatives.subject_scores(near.expansion)
+
+    @cached_property
+    def _not_from_data(self) -> np.ndarray:
+        """The priors' information, and the curvature that holds a variance at 0."""
+        near = self._fit.approximation
+        return np.asarray(near.information - near.derivatives.data_information(near.expansion))
+
+    @cached_property
+    def _scatter(self) -> np.ndarray | None:
+        """Beyond what Monte Carlo error explains. A few subjects cannot show every direction."""
+        scores, errors = self._scores, self._fit.approximation.score_errors
+        if len(scores) <= 2 * scores.shape[1]:
+            return None
+        return np.asarray(scores.T @ scores - SURE * errors.T @ errors + self._not_from_data)
+
+    def _inverted(self, information: Information) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The covariance, what is lost, and the standard errors' relative Monte Carlo errors."""
+        expected, inside = self._fit.approximation.information, np.ix_(*[self._is_inside] * 2)
+        scatter = None if self._scatter is None else self._scatter[inside]
+        covariance, lost = np.zeros_like(expected), ~self._is_inside
+        covariance[inside], lost[self._is_inside] = invert(
+            information.matrix[inside], expected[inside], "importance", scatter
+        )
+        changes = np.vecdot(covariance @ information.errors, covariance)
+        errors = np.linalg.norm(changes, axis=0) / np.maximum(2 * covariance.diagonal(), 1e-300)
+        if not self._is_inside.all():
+            # At a boundary the curvature means nothing. Fisher's information says what the numbers
+            # there add to the doubt about the others.
+            covariance += invert(expected, expected, "importance")[0]
+            covariance[inside] -= invert(expected[inside], expected[inside], "importance")[0]
+        return covariance, lost & self._is_inside, errors * ~lost
+
+    @cached_property
+    def exact(self) -> Uncertainty:
+        fit, errors = self._fit, None
+        if fit.solution.uncertainty:
+            covariance, lost = fit.solution.uncertainty
+        else:
+            information = fit.sampler().observed_information(
+                fit.approximation, lambda found: self._inverted(found)[2].max(initial=0) / _ACCEPTED
+            )
+            covariance, lost, errors = self._inverted(information)
+        if self._has_linear_errors:
+            # Monte Carlo noise gives an exact ridge a little curvature; the linear model has none.
+            lost = lost | (self.linearization.lost & self._is_inside)
+        return replace(self._normal("importance", covariance, lost), relative_errors=errors)
+
+    @cached_property
+    def sandwich(self) -> Uncertainty:
+        """Huber's, enlarged for the degrees of freedom that the estimates took, as HC1 is."""
+        count, size = self._scores.shape
+        if count <= size:
+            raise ValueError(
+                f"Sandwich errors need more subjects than the {size} estimated numbers."
+            )
+        middle = np.cov(self._scores.T).reshape(size, size) * count * (count - 1) / (count - size)
+        outer = self.exact.unconstrained
+        covariance = outer @ (middle + self._not_from_data) @ outer
+        return replace(self.exact, method="sandwich", unconstrained=covariance)
+
+    def _require_maximum(self, method: str) -> None:
+        if not self._fit.converged:
+            raise ValueError(
+                f"{method} needs a fit that has converged. This one: {self._fit.verdict}."
+            )
+
+    @cached_property
+    def profile(self) -> Uncertainty:
+        self._require_maximum("A profile")
+        fit = self._fit
+        estimator = Estimator(fit.population, fit.compiled, fit.random_seed, fit.solution.precision)
+        return Profiled.of(self.exact, estimator, fit.solution)
+
+    @cached_property
+    def sir(self) -> Uncertainty:
+        self._require_maximum("SIR")
+        rng = generator(self._fit.random_seed, Stream.RESAMPLING, 1)
+        return resampled(self.exact, self._fit.approximation, rng)

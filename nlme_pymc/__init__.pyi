@@ -2,6 +2,7 @@ from .bayes.assembly import to_pymc
 from .bayes.horseshoe import selection
 from .bayes.loo import compute_subject_log_likelihood
 from .bayes.own_models import outputs
+from .bayes.sampling import sample
 from .covariates.frem.estimation import ffem, frem
 from .covariates.frem.result import Frem
 from .covariates.search.criteria import LRT, BICc
@@ -96,6 +97,7 @@ __all__ = [
     "read_data",
     "report",
     "samba",
+    "sample",
     "sample_conditional",
     "save",
     "scm",

@@ -13,6 +13,7 @@ import pytensor.tensor as pt
 from pymc.exceptions import ImputationWarning
 
 from nlme_pymc.bayes.declaration import starting_at
+from nlme_pymc.bayes.theta import Theta
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.covariates.frem.result import Frem
 from nlme_pymc.model import graph
@@ -65,16 +66,15 @@ def _declare_covariates(
 def declare_joint(
     frem: Frem,
     population: Population,
-    means: Tensor,
+    theta: Theta,
+    columns: list[Tensor],
     omega: Tensor,
-    typical: Tensor,
     factor: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """The random entries' means and covariance, given the covariates.
+) -> tuple[list[Tensor], Tensor]:
+    """The means of each entry of ``x`` and the random entries' covariance, given the covariates.
 
-    ``omega`` is their own covariance, ``typical`` the FREM parameters' means, and ``factor`` the
-    Cholesky factor of the joint correlation matrix, covariates first. Covariates are standardised
-    by their sample moments.
+    ``columns`` and ``omega`` are those without them, and ``factor`` is the Cholesky factor of the
+    joint correlation matrix, covariates first. Covariates are standardised by their sample moments.
     """
     table, count = frem.covariates, len(frem.covariates.kept)
     values = table.values[:, table.kept]
@@ -85,9 +85,9 @@ def declare_joint(
     )
     mean = pm.Normal("covariate_mean", 0.0, 1.0, dims="covariate")
     sd = pm.LogNormal("covariate_sd", 0.0, 0.5, dims="covariate")
-    rows = np.searchsorted(
-        population.random, [list(population.model.parameters).index(p) for p in frem.parameters]
-    )
+    entries = [list(population.model.parameters).index(name) for name in frem.parameters]
+    rows, intercepts = np.searchsorted(population.random, entries), population.intercepts(theta)
+    typical = pt.stack([intercepts[k] for k in entries])
     joint = pt.concatenate([sd, pt.sqrt(omega[rows, rows])])[:, None] * factor
     own, noise = joint[:count, :count], np.sqrt(table.noise[table.kept]) / spread
     covariates = _declare_covariates((values - centre) / spread, noise, mean, own)
@@ -95,5 +95,8 @@ def declare_joint(
     pm.Deterministic("joint_mean", pt.concatenate([typical, centre + spread * mean]), dims="joint")
     pm.Deterministic("joint_covariance", natural @ natural.T, dims=("joint", "joint_"))
     slopes, left = graph.regression(joint @ joint.T, count + np.arange(len(rows)), np.arange(count))
-    given = graph.regression_mean(means[:, rows], slopes, covariates - mean)
-    return means[:, rows].set(given), omega[np.ix_(rows, rows)].set(left)
+    means = pt.stack([columns[k] for k in entries], axis=1)
+    given, columns = graph.regression_mean(means, slopes, covariates - mean), [*columns]
+    for j, k in enumerate(entries):
+        columns[k] = given[:, j]
+    return columns, omega[np.ix_(rows, rows)].set(left)

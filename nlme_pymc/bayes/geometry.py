@@ -46,7 +46,7 @@ def away_from_boundaries(fit: Fit) -> Fit:
     moved = evaluate(
         model.with_values(**values), fit.data, random_seed=fit.random_seed, progressbar=False
     )
-    return replace(fit, solution=replace(moved.solution, estimated=True))
+    return replace(fit, solution=replace(moved.solution, estimated=True), posterior=None)
 
 
 def _apply(matrices: np.ndarray, vectors: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from nlme_pymc.compiler.source import Tensor
 from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.model.observations import EXACT, Observation, Row, Values
+from nlme_pymc.results.predictive import row_labels
 
 
 def _by_kind(
@@ -62,7 +63,7 @@ def observe(compiled: CompiledModel, channels: Tensor, entries: list[Tensor]) ->
                 f"Each value of {endpoint.name!r} depends on another, which a design lacks. "
                 "Draw from it with nl.simulate."
             )
-        context.add_coord(dim, rows.index if rows.index.is_unique else endpoint.rows)
+        context.add_coord(dim, row_labels(everything, endpoint))
         if (observation.kinds(rows) == EXACT).all():
             distribution = observation.over_rows(inputs, sigmas)
         else:

@@ -8,7 +8,9 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from nlme_pymc.bayes.geometry import Conditioned
+from nlme_pymc.bayes.naming import choose_names
 from nlme_pymc.bayes.op import Structure
+from nlme_pymc.data.records import Data
 from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.inference.checks import check_counts
 from nlme_pymc.inference.importance.cloud import draw_cloud
@@ -16,6 +18,28 @@ from nlme_pymc.inference.progress import progress
 from nlme_pymc.inference.solution import Seed
 from nlme_pymc.model.mixture import for_estimation
 from nlme_pymc.model.names import variable_name
+from nlme_pymc.model.population import Population
+from nlme_pymc.results.fitting import evaluate
+
+
+def _present_data(model: pm.Model, population: Population) -> Data:
+    """The study, with any values that ``pm.set_data`` has changed."""
+    data, names = population.data, choose_names(population.model, set())
+    held = [
+        *names.parameters.values(),
+        *map(variable_name, np.array(population.names)[population.free]),
+    ]
+    if held := [name for name in held if name in model and model[name] in model.data_vars]:
+        raise ValueError(
+            f"pm.do has set {held[0]}, which this would not see. Fix the number in the model instead."
+        )
+    observed = data.observations.dv.to_numpy()
+    values, endpoints = observed.copy(), CompiledModel(population).endpoints
+    for endpoint, variable in zip((e for e in endpoints if len(e.rows)), model.observed_RVs):
+        present = endpoint.observation.decode(model.rvs_to_values[variable].get_value())
+        is_same = np.allclose(present, observed[endpoint.rows], rtol=1e-6, atol=0)
+        values[endpoint.rows] = observed[endpoint.rows] if is_same else present
+    return data if (values == observed).all() else data.with_observations(values, censored=True)
 
 
 def compute_subject_log_likelihood(
@@ -52,11 +76,12 @@ def compute_subject_log_likelihood(
         raise ValueError(
             "This needs a model with random effects from nl.to_pymc, and not of a FREM."
         )
-    population, state, rng = (
-        for_estimation(ops[0].population.model, ops[0].population.data),
-        fit.approximation.state,
-        np.random.default_rng(random_seed),
-    )
+    declared_population, rng = ops[0].population, np.random.default_rng(random_seed)
+    data = _present_data(model, declared_population)
+    population = for_estimation(declared_population.model, data)
+    if data is not declared_population.data:
+        fit = evaluate(fit.model, data, cores=cores, random_seed=rng, progressbar=False)
+    state = fit.approximation.state
     posterior: Any = idata["posterior"]
     compiled, declared = CompiledModel(population, cores), population.model.values
     draws = {

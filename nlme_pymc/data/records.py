@@ -172,10 +172,11 @@ class Data:
         """How the table was understood: roles, counts, dropped rows, and the covariates."""
         return summarise(self)
 
-    def with_observations(self, values: Any) -> Self:
+    def with_observations(self, values: Any, *, censored: bool = False) -> Self:
         """The same study with other observed values, in file order, such as simulated ones.
 
-        A Series that has the observations' own row labels is matched by them.
+        A Series that has the observations' own row labels is matched by them. The new values count
+        as measured, unless the rows stay ``censored`` as they were.
         """
         rows = self.observations.index
         if isinstance(values, pd.Series) and rows.is_unique and values.index.is_unique:
@@ -186,6 +187,8 @@ class Data:
                 f"Give one finite value for each of {self.n_observations} observations."
             )
         dv[self.records.observed] = values
+        if censored:
+            return self._edited(records=self.records.assign(dv=dv))
         limit = self.records.limit.where(truncation(self.records) != 0)
         return self._edited(records=self.records.assign(dv=dv, cens=0, limit=limit))
 

@@ -23,6 +23,7 @@ def write_fit(fit: Fit, recipes: RecipeWriter) -> Document:
         "random_seed": solution.seed,
         "precision": solution.precision,
         "estimated": solution.estimated,
+        "has_posterior": fit.posterior is not None,
         "problem": solution.problem,
         "boundary": [*solution.boundary],
         "optima": [

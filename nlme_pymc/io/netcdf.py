@@ -80,10 +80,10 @@ def _for_arviz(result: Result) -> dict[str, xr.Dataset]:
         table = pd.DataFrame(draws).rename(columns=variable_name).rename_axis("draw")
         groups = {"posterior": as_dataset(table).expand_dims(chain=[0])}
     else:
-        if main.draws is None and "conditional_groups" not in vars(main):
+        if main.draws is None and "_conditional" not in vars(main):
             # Nobody has asked for the draws yet, and a large study's would take longer than its fit.
             main = replace(main, draws=int(np.clip(10_000 // main.data.n_subjects, 10, 250)))
-        groups = {name: node.to_dataset() for name, node in main.idata.children.items()}
+        groups = main.main_groups
     for name, group in groups.items():
         mixed = {k: v.astype(str) for k, v in group.variables.items() if v.dtype.kind not in "biuf"}
         groups[name] = group.assign(mixed)
@@ -178,6 +178,12 @@ def load(path: PathLike, *functions: Function) -> Result:
         result = _read(document, recipes)
         if names or not is_current:
             check_fingerprint(document, _main(result), recipes.bases)
+        if isinstance(result, Fit) and document["result"].get("has_posterior"):
+            with xr.open_datatree(
+                Path(path).expanduser(), engine="h5netcdf", phony_dims="sort"
+            ) as tree:
+                groups = {k: v.to_dataset().load() for k, v in tree.children.items() if k != _GROUP}
+            result = replace(result, posterior=xr.DataTree.from_dict(groups))
     return result
 
 

@@ -4,10 +4,8 @@ On tensors, a graph becomes part of the caller's. On arrays, it runs as one NumP
 operation. It knows no sizes, so one serves every model in the process, and nothing is compiled.
 """
 
-import pkgutil
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial, reduce
-from operator import itemgetter, methodcaller
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,12 +15,13 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Shape, Shape_i
 
 from nlme_pymc.compiler.precision import double_precision
 from nlme_pymc.compiler.source import Tensor
+from nlme_pymc.model.operations import on_arrays
 
 SCALAR, VECTOR, MATRIX = 0, 1, 2
 
@@ -42,8 +41,8 @@ class Graph:
         ranks = tuple([array.ndim for array in arrays])
         if ranks not in self._lowered:
             inputs = _symbols(ranks)
-            self._lowered[ranks] = _lower(inputs, self._applied(inputs))
-        return self._lowered[ranks](*arrays)
+            self._lowered[ranks] = _lower(inputs, [self._applied(inputs)], {})
+        return self._lowered[ranks](*arrays)[0]
 
     def pushforward(self, *moving: int) -> "Graph":
         """The derivative along a change in each of the arguments ``moving``, given after the rest."""
@@ -144,59 +143,44 @@ def _filling(variable: Tensor) -> float | None:
     return 0.0 if isinstance(op, Dot) and 0.0 in map(_filling, variable.owner.inputs) else None
 
 
-def _lower(inputs: list[Tensor], output: Tensor) -> Callable[..., Any]:
-    """Write the graph as a Python function of arrays."""
+def lower_for_shapes(
+    examples: Mapping[Tensor, np.ndarray], outputs: Sequence[Tensor]
+) -> Callable[..., Any]:
+    """The graph as a function of arrays that always have the shapes of the ``examples``."""
+    known = dict(examples)
+    shapes = [node.out for node in toposort(outputs) if isinstance(node.op, Shape | Shape_i)]
+    return _lower([*examples], outputs, {shape: evaluate(shape, known) for shape in shapes})
+
+
+def _lower(
+    inputs: list[Tensor], outputs: Sequence[Tensor], known: dict[Tensor, Any]
+) -> Callable[..., Any]:
+    """Write the graph as a Python function of arrays. What the inputs do not reach, or is ``known``,
+    is computed now; and no operation is done twice."""
     names = {variable: f"x{k}" for k, variable in enumerate(inputs)}
     lines, scope = [f"def lowered({', '.join(names.values())}):"], dict[str, Any]()
+    made: dict[Any, Any] = {}
 
     def operand(variable: Tensor, as_float: bool) -> str:
         if variable in names:
             return names[variable]
-        value = evaluate(variable)
+        value = evaluate(variable, known)
         # To NumPy, the reciprocal of a whole number is 0.
-        scope[name := f"c{len(scope)}"] = value.astype(float) if as_float else value
+        value = value.astype(float) if as_float else value
+        name: str = made.setdefault((value.dtype, value.shape, value.tobytes()), f"c{len(scope)}")
+        scope[name] = value
         return name
 
-    for k, node in enumerate(toposort([output])):
+    for k, node in enumerate(toposort(outputs, blockers=[*inputs, *known])):
         if names.keys() & node.inputs:
             as_float = isinstance(node.op, Elemwise) and node.out.dtype.startswith("float")
-            scope[f"f{k}"], names[node.out] = _on_arrays(node), f"v{k}"
-            lines.append(f"    v{k} = f{k}({', '.join(operand(x, as_float) for x in node.inputs)})")
-    exec("\n".join([*lines, f"    return {operand(output, False)}"]), scope)
+            operands = ", ".join(operand(x, as_float) for x in node.inputs)
+            if (node.op, operands) not in made:
+                made[node.op, operands] = results = [f"v{k}_{j}" for j in range(len(node.outputs))]
+                scope[f"f{k}"] = on_arrays(node)
+                lines.append(f"    {', '.join(results)} = f{k}({operands})")
+            names.update(zip(node.outputs, made[node.op, operands]))
+    lines.append(f"    return [{', '.join(operand(output, False) for output in outputs)}]")
+    exec("\n".join(lines), scope)
     function: Callable[..., Any] = scope["lowered"]
     return function
-
-
-def _on_arrays(node: Any) -> Callable[..., Any]:
-    """NumPy's own function for an operation. PyTensor's ``perform`` takes several times as long."""
-    op = node.op.core_op if isinstance(node.op, Blockwise) else node.op
-    if isinstance(op, Dot):
-        return np.matmul
-    if isinstance(op, DimShuffle):
-        return _shuffle(op)
-    if isinstance(op, pt.linalg.Solve) and op.b_ndim == MATRIX:
-        return np.linalg.solve
-    if op == pt.second:
-        return lambda like, value: np.zeros(np.shape(like)) + value
-    if isinstance(op, Elemwise) and (spec := getattr(op.scalar_op, "nfunc_spec", None)):
-        ufunc: Callable[..., Any] = pkgutil.resolve_name(
-            spec[0] if "." in spec[0] else f"numpy.{spec[0]}"
-        )
-        return ufunc if len(node.inputs) == spec[1] else lambda *terms: reduce(ufunc, terms)
-    return partial(_perform, node)
-
-
-def _shuffle(op: DimShuffle) -> Callable[..., Any]:
-    order = [*op.shuffle, *op.drop]
-    index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *[0] * len(op.drop))
-    if not op.augment and not op.drop:
-        return methodcaller("transpose", order)
-    if order == sorted(order):
-        return itemgetter(index)
-    return lambda array: array.transpose(order)[index]
-
-
-def _perform(node: Any, *operands: Any) -> Any:
-    storage = [[None]]
-    node.op.perform(node, [np.asarray(operand) for operand in operands], storage)
-    return storage[0][0]

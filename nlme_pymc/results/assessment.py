@@ -5,15 +5,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
+import pandas as pd
 
 from nlme_pymc.inference.estimator import Estimator
 from nlme_pymc.inference.importance.observed import Information
 from nlme_pymc.inference.solution import Stream, generator
 from nlme_pymc.inference.surrogate import SURE
 from nlme_pymc.results.linearization import Linearization, has_random_spread, obstacle
+from nlme_pymc.results.posterior import sampled_values
 from nlme_pymc.results.profiles import Profiled
 from nlme_pymc.results.sir import resampled
-from nlme_pymc.results.uncertainty import Uncertainty, invert
+from nlme_pymc.results.uncertainty import Sampled, Uncertainty, invert
 
 if TYPE_CHECKING:
     from nlme_pymc.results.fit import Fit
@@ -50,6 +52,10 @@ class Assessment:
             raise ValueError(
                 f"The method must be one of {', '.join(map(repr, methods))}, not {method!r}."
             )
+        if self._fit.posterior is not None:
+            if method is not None:
+                raise ValueError(f"{method!r} needs a maximum. Use the fit without its posterior.")
+            return self.sampled
         if method is None:
             return self.linearization if self._linearization_agrees else self.exact
         found: Uncertainty = getattr(self, "exact" if method == "importance" else method)
@@ -161,6 +167,15 @@ class Assessment:
         outer = self.exact.unconstrained
         covariance = outer @ (middle + self._not_from_data) @ outer
         return replace(self.exact, method="sandwich", unconstrained=covariance)
+
+    @cached_property
+    def sampled(self) -> Uncertainty:
+        assert self._fit.posterior is not None
+        population, size = self._fit.population, len(self._is_inside)
+        values = pd.DataFrame(sampled_values(self._fit.posterior, population))
+        thetas = np.array([population.nearest(row) for row in values.to_dict("records")])
+        like = self._normal("", np.eye(size), np.zeros(size, bool))
+        return replace(Sampled.of("the posterior", like, thetas, np.inf), relative_errors=None)
 
     def _require_maximum(self, method: str) -> None:
         if not self._fit.converged:

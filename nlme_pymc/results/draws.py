@@ -61,8 +61,8 @@ def conditional_draws(
     draws: int,
     chains: int,
     rng: np.random.Generator,
-) -> dict[str, xr.Dataset]:
-    """The ``posterior`` and ``sample_stats`` groups.
+) -> tuple[dict[str, xr.Dataset], np.ndarray]:
+    """The ``posterior`` and ``sample_stats`` groups, and every subject's ``x`` by chain and draw.
 
     A chain cannot cross from one mode to another. So each transition starts from a fresh pick from
     the cloud, which visits the modes by their weights, and NUTS moves it off the cloud's points.
@@ -70,7 +70,7 @@ def conditional_draws(
     distribution, proposal = weighted.distribution, weighted.cloud.proposal
     random, subjects = population.random, np.arange(len(distribution.means))
     if not len(random):
-        return {}
+        return {}, distribution.means[None, None, :: distribution.n_classes]
     rows = _rows_by_draw(weighted, (chains, draws), rng)
 
     def picked(values: np.ndarray) -> np.ndarray:
@@ -107,8 +107,11 @@ def conditional_draws(
         for k, name in enumerate(STATISTICS)
     }
     statistics["step_size"] = (dims[:3], sampler.steps[rows])
+    # The subjects are independent, so together they are one Hamiltonian system.
+    statistics["energy"] = (dims[1:3], statistics["energy"][1].sum(axis=0))
+    x = np.moveaxis(picked(distribution.complete(result.positions)), 0, 2)
     groups = {
         "posterior": xr.Dataset(posterior, coords),
         "sample_stats": xr.Dataset(statistics, coords),
     }
-    return {name: group.transpose("chain", "draw", ...) for name, group in groups.items()}
+    return {name: group.transpose("chain", "draw", ...) for name, group in groups.items()}, x

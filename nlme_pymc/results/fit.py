@@ -1,6 +1,6 @@
 """A fit: the estimates, and everything that follows from them, computed when it is first asked for."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -32,6 +32,14 @@ from nlme_pymc.results.linearization import (
     Linearization,
     require_linear,
 )
+from nlme_pymc.results.posterior import (
+    central_theta,
+    chain_doubts,
+    require_same_subjects,
+    sampled_values,
+    with_sampled_terms,
+)
+from nlme_pymc.results.predictive import observation_groups
 from nlme_pymc.results.saving import Saving
 from nlme_pymc.results.uncertainty import Uncertainty
 
@@ -45,6 +53,8 @@ class Fit(Saving):
     start : Model
         The model as it was given, with its terms' references and levels taken from the data.
     data : Data
+    posterior : DataTree or None
+        The draws that it was given by `with_posterior`.
     """
 
     start: Model
@@ -53,6 +63,7 @@ class Fit(Saving):
     draws: int | None = None
     chains: int = 4
     cores: int | None = None
+    posterior: xr.DataTree | None = None
 
     @classmethod
     def of(cls, estimator: Estimator, solution: Solution, **options: Any) -> Self:
@@ -64,9 +75,8 @@ class Fit(Saving):
     @cached_property
     def model(self) -> Model:
         """The model, holding the estimates."""
-        return (
-            self.population.model_at(self.solution.theta) if self.solution.estimated else self.start
-        )
+        is_moved = self.solution.estimated or self.posterior is not None
+        return self.population.model_at(self.solution.theta) if is_moved else self.start
 
     @property
     def estimates(self) -> pd.Series:
@@ -229,6 +239,28 @@ class Fit(Saving):
     @cached_property
     def idata(self) -> xr.DataTree:
         """Conditional draws given the estimates, in ``posterior``; the rest in other groups."""
+        if self.posterior is not None:
+            return self.posterior
+        groups, x = self.main_groups, self._conditional[1]
+        taken = {*map(str, groups["observed_data"].variables), "observation", "chain", "draw"}
+        names = {name: variable_name(name, taken) for name in self.start.observations}
+        individuals, rng = self.individuals, generator(self.solution.seed, Stream.DRAWS, 1)
+        table = individuals.distribution.segments
+        segments = np.broadcast_to(table, (*x.shape[:2], *table.shape))
+        found = observation_groups(individuals.compiled, x, segments, names, rng)
+        found["observed_data"] = found["observed_data"].assign_coords(
+            groups["observed_data"].variables
+        )
+        return xr.DataTree.from_dict(groups | found)
+
+    @property
+    def main_groups(self) -> dict[str, xr.Dataset]:
+        """Those of `idata` that a file holds. The others follow from them, and are far larger."""
+        if self.posterior is not None:
+            groups = {name: node.to_dataset() for name, node in self.posterior.children.items()}
+            return {
+                k: groups[k] for k in ("posterior", "sample_stats", "observed_data") if k in groups
+            }
         rows = self.data.observations
         observed = rows[["dv", "time", "endpoint"]].assign(subject=self.data.subjects[rows.subject])
         tables = {
@@ -239,23 +271,32 @@ class Fit(Saving):
         }
         if self.start.latent:
             tables["class_probabilities"] = self.class_probabilities.rename(columns=str)
-        return xr.DataTree.from_dict(
-            self.conditional_groups | {name: as_dataset(t) for name, t in tables.items()}
-        )
+        return self.conditional_groups | {name: as_dataset(t) for name, t in tables.items()}
+
+    @property
+    def conditional_groups(self) -> dict[str, xr.Dataset]:
+        return self._conditional[0]
 
     @cached_property
-    def conditional_groups(self) -> dict[str, xr.Dataset]:
+    def _conditional(self) -> tuple[dict[str, xr.Dataset], np.ndarray]:
         count = self.draws or (250 if self.data.n_subjects <= 1000 else 50)
-        rng = generator(self.solution.seed, Stream.DRAWS)
+        rng, cloud = generator(self.solution.seed, Stream.DRAWS), self.cloud(4, count * self.chains)
         return conditional_draws(
-            self.population,
-            self.compiled,
-            self.solution.theta,
-            self.cloud(4, count * self.chains),
-            count,
-            self.chains,
-            rng,
+            self.population, self.compiled, self.solution.theta, cloud, count, self.chains, rng
         )
+
+    def with_posterior(self, idata: xr.DataTree) -> Self:
+        """The result that the draws of ``nl.sample`` or ``pm.sample`` give: its estimates are their
+        medians, and its intervals, predictive checks and simulations come from them."""
+        population = for_estimation(with_sampled_terms(self.start, idata), self.data)
+        require_same_subjects(idata, self.data)
+        values = sampled_values(idata, population)
+        middle = population.under(population.model_at(central_theta(values, population)))
+        estimator = Estimator(
+            middle, CompiledModel(middle, self.cores), self.random_seed, self.solution.precision
+        )
+        solution = estimator.evaluate(generator(self.random_seed, Stream.SEARCH))
+        return replace(self, start=population.model, solution=solution, posterior=idata)
 
     @cached_property
     def population(self) -> Population:
@@ -302,6 +343,9 @@ class Fit(Saving):
 
     @property
     def verdict(self) -> str:
+        if self.posterior is not None:
+            doubt = chain_doubts(self.posterior, [*map(variable_name, self.uncertainty().names)])
+            return f"NOT CONVERGED: {doubt}" if doubt else "at the posterior's medians"
         if self.converged is None:
             return "evaluated at the model's own values"
         return "converged" if self.converged else f"NOT CONVERGED: {self.solution.problem}"

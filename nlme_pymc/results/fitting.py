@@ -151,4 +151,4 @@ def refit_resample(fit: Fit, subjects: np.ndarray, cores: int | None) -> Fit:
     )
     proposal = fit.solution.proposal.take(rows_of(subjects, population.n_classes))
     solution = estimator.finish(fit.solution.theta, proposal, rng)
-    return replace(fit, data=population.study, solution=solution)
+    return replace(fit, data=population.study, solution=solution, posterior=None)

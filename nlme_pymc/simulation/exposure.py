@@ -134,7 +134,7 @@ def exposure(
     start: float | None = None,
     end: float | None = None,
     draws: int = 1,
-    uncertainty: Uncertain = False,
+    uncertainty: Uncertain = None,
     variability: bool = True,
     conditional: bool = False,
     random_seed: Seed = None,
@@ -149,12 +149,12 @@ def exposure(
     check_counts(draws=draws)
     if conditional and (data is not None or not isinstance(source, Fit)):
         raise ValueError("conditional=True is for a fit and its own subjects. Leave out the data.")
-    if conditional and (uncertainty is not False or not variability):
+    if conditional and ((uncertainty is not None and uncertainty is not False) or not variability):
         raise ValueError(
             "conditional=True takes each subject's mode under the estimates. "
             "Leave out uncertainty= and variability=."
         )
-    source, uncertainty = with_posterior(source, uncertainty)
+    source, uncertainty = with_posterior(source, False if conditional else uncertainty)
     population, rng = Population(*model_and_data(source, data)), np.random.default_rng(random_seed)
     check_size(draws, population.n_subjects * population.size)
     thetas = draw_thetas(source, population, draws, uncertainty, rng)

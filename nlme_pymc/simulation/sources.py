@@ -1,6 +1,5 @@
 """What can be simulated from: a model, a fit, a FREM, or posterior draws."""
 
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,19 +10,19 @@ from nlme_pymc.covariates.frem.subset import Subset
 from nlme_pymc.data.records import Data
 from nlme_pymc.model.endpoints import observed_by
 from nlme_pymc.model.model import Model
-from nlme_pymc.model.names import variable_name
 from nlme_pymc.model.population import Population
-from nlme_pymc.model.term_text import TERM_DIMENSION, with_labelled_terms
+from nlme_pymc.model.term_text import TERM_DIMENSION
 from nlme_pymc.results.assessment import UncertaintyMethod
 from nlme_pymc.results.fit import Fit
+from nlme_pymc.results.posterior import (
+    posterior_of,
+    refuse_surplus,
+    sampled_values,
+    with_sampled_terms,
+)
 from nlme_pymc.results.resampling import Bootstrap
 from nlme_pymc.results.uncertainty import Uncertainty
 from nlme_pymc.splitting.assembly import as_model
-
-# How population numbers are named. A posterior may also hold variables of the user's own.
-_NUMBER = re.compile(
-    r".+_pop|(beta|omega|iov|corr|share|sigma|tau|df|dispersion|step\d+)_.+(?<!__)"
-)
 
 
 class Extended(NamedTuple):
@@ -34,35 +33,7 @@ class Extended(NamedTuple):
 
 
 type Source = Model | Fit | Frem | Subset | Extended
-type Uncertain = bool | UncertaintyMethod | Bootstrap | Uncertainty | xr.DataTree
-
-
-def _posterior(uncertainty: Any) -> xr.Dataset:
-    if not isinstance(uncertainty, xr.DataTree) or "posterior" not in uncertainty.children:
-        raise TypeError(
-            "uncertainty= takes True, False, a method such as 'sir', a bootstrap, or the whole result "
-            f"of pm.sample, with its posterior group, not this {type(uncertainty).__name__}."
-        )
-    return uncertainty["posterior"].to_dataset()
-
-
-def _refuse_surplus(posterior: xr.Dataset, model: Model) -> None:
-    """Raise if the posterior has a population number that ``model`` lacks or holds fixed."""
-    values: dict[Any, float] = {variable_name(name): v for name, v in model.values.items()}
-    held = set(map(variable_name, model.fixed))
-    surplus = [
-        name
-        for name, draws in posterior.items()
-        if set(draws.dims) <= {"chain", "draw", "sample"}
-        and _NUMBER.fullmatch(str(name))
-        and (name not in values or (name in held and not np.allclose(draws, values[name], atol=0)))
-    ]
-    if surplus:
-        raise ValueError(
-            f"The posterior has {', '.join(map(str, surplus))}, which this model lacks or holds "
-            "fixed. Pass the fit that was sampled. To do without such a number, remove it from the "
-            f"draws, as in del idata['posterior'][{surplus[0]!r}]."
-        )
+type Uncertain = bool | UncertaintyMethod | Bootstrap | Uncertainty | xr.DataTree | None
 
 
 def with_posterior(source: Source, uncertainty: Uncertain) -> tuple[Source, Uncertain]:
@@ -70,21 +41,23 @@ def with_posterior(source: Source, uncertainty: Uncertain) -> tuple[Source, Unce
     and any other source gains the terms that were under a horseshoe."""
     if isinstance(uncertainty, int | np.bool_ | str | Bootstrap | Uncertainty | None):
         return source, uncertainty
-    posterior, source = _posterior(uncertainty), source.full if isinstance(source, Frem) else source
+    posterior, source = (
+        posterior_of(uncertainty),
+        source.full if isinstance(source, Frem) else source,
+    )
     if "joint_mean" in posterior:
         if not isinstance(source, Subset):
             raise ValueError(
                 "These draws are of a FREM, whose covariate effects this source lacks. Pass that "
                 "FREM, or frem.given(...)."
             )
-        _refuse_surplus(posterior, source.frem.start)
+        refuse_surplus(posterior, source.frem.start)
         return Subset(source.frem.with_posterior(uncertainty), source.terms), True
     if TERM_DIMENSION in posterior.coords:
-        labels = posterior[TERM_DIMENSION].values.tolist()
         if isinstance(source, Model):
-            return with_labelled_terms(source, labels), uncertainty
+            return with_sampled_terms(source, uncertainty), uncertainty
         model, data = model_and_data(source, None)
-        return Extended(with_labelled_terms(model, labels), data), uncertainty
+        return Extended(with_sampled_terms(model, uncertainty), data), uncertainty
     return source, uncertainty
 
 
@@ -104,7 +77,7 @@ def refuse_other_references(source: Source, uncertainty: Uncertain, data: Data) 
     if not (isinstance(source, Model) and isinstance(uncertainty, xr.DataTree)):
         return
     columns = [t.column for terms in source.effects.values() for t in terms if t.ref is None]
-    sampled = _posterior(uncertainty).coords.get("subject", data.subjects)
+    sampled = posterior_of(uncertainty).coords.get("subject", data.subjects)
     if columns and set(map(str, sampled.values)) != set(map(str, data.subjects)):
         raise ValueError(
             f"This model takes the reference of {columns[0]} from the data, which are not those "
@@ -119,18 +92,13 @@ def draw_thetas(
     """``count`` rows of theta: the source's own, or draws of it, or draws from a posterior."""
     source = source.full if isinstance(source, Frem) else source
     values: dict[str, Any] = dict(population.model.values)
+    if uncertainty is None:
+        uncertainty = isinstance(source, Fit) and source.posterior is not None
     if isinstance(uncertainty, xr.DataTree):
-        posterior = _posterior(uncertainty)
-        free = [name for name, own in zip(population.names, population.free) if own]
-        if absent := [name for name in free if variable_name(name) not in posterior]:
-            raise ValueError(
-                f"The posterior has no {absent[0]}. Sample from nl.to_pymc of this model."
-            )
-        _refuse_surplus(posterior, population.model)
+        values = sampled_values(uncertainty, population)
         refuse_other_references(source, uncertainty, population.data)
-        values |= {name: posterior[variable_name(name)].values.ravel() for name in free}
     elif not uncertainty:
-        return np.tile(population.start, (count, 1))
+        return np.broadcast_to(population.start, (count, len(population.start)))
     elif isinstance(uncertainty, Bootstrap | Uncertainty):
         own = uncertainty.uncertainty() if isinstance(uncertainty, Bootstrap) else uncertainty
         if (

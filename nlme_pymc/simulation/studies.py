@@ -27,7 +27,7 @@ def simulate(
     data: Data | None = None,
     *,
     draws: int = 1,
-    uncertainty: Uncertain = False,
+    uncertainty: Uncertain = None,
     variability: bool = True,
     residual: bool = True,
     random_seed: Seed = None,
@@ -46,7 +46,8 @@ def simulate(
     uncertainty
         Whether each draw has its own population values: True draws them from the estimates'
         sampling distribution, a method of ``fit.uncertainty`` from that method's, a bootstrap from its
-        resamples, and the result of ``pm.sample`` from that posterior.
+        resamples, and the result of ``pm.sample`` from that posterior. By default only a
+        fit ``with_posterior`` does.
     variability, residual
         Whether there are random effects, and whether there is residual error.
     """

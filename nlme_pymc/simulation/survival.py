@@ -32,7 +32,7 @@ def survival_curves(
     population: Population,
     endpoint: Endpoint,
     strata: np.ndarray,
-    draws: int,
+    thetas: np.ndarray,
     rng: np.random.Generator,
 ) -> Statistics:
     """Kaplan-Meier's estimate for the first event, and the same for replicates."""
@@ -41,7 +41,7 @@ def survival_curves(
     grid, entry = np.linspace(0, rows.time.max(), _TIMES_SHOWN), hazard.entry
     groups = strata[population.data.first_records][hazard.subjects]
     members = {stratum: groups == stratum for stratum in sorted(set(groups))}
-    check_size(draws, len(members) * len(grid))
+    check_size(len(thetas), len(members) * len(grid))
 
     def estimates(ends: np.ndarray, events: np.ndarray) -> list[np.ndarray]:
         return [_kaplan_meier(entry[own], ends[own], events[own], grid) for own in members.values()]
@@ -54,7 +54,6 @@ def survival_curves(
     ).cdf
     left_before, curves = leaving.evaluate(entry), [estimates(followed, ~np.isnan(happened))]
     visits = _visits(rows) if hazard.model.interval else None
-    thetas = np.broadcast_to(population.start, (draws, len(population.start)))
     for batch in draw_batches(population, thetas, rng, hazard.values_each):
         first = np.full((len(batch.x), len(entry)), np.inf)
         owners, when = hazard.draw_events(batch, rng, repeated=False)

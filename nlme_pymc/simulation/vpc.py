@@ -23,7 +23,7 @@ from nlme_pymc.results.prediction import typical_values
 from nlme_pymc.results.replicates import check_size, draw_batches, replicate
 from nlme_pymc.results.sampling import Sampler
 from nlme_pymc.simulation.correction import Correction, choose_correction, corrected
-from nlme_pymc.simulation.sources import Source, model_and_data
+from nlme_pymc.simulation.sources import Source, draw_thetas, model_and_data
 from nlme_pymc.simulation.survival import Statistics, survival_curves
 
 
@@ -145,8 +145,9 @@ def _levels(endpoint: Endpoint, observed: np.ndarray) -> list[float]:
 
 
 def _statistics(
-    population: Population, strata: np.ndarray, settings: Settings, rng: np.random.Generator
-) -> Statistics:
+    population: Population, thetas: np.ndarray, strata: np.ndarray, settings: Settings,
+    rng: np.random.Generator,
+) -> Statistics:  # fmt: skip
     data, compiled, distribution = (
         population.data,
         CompiledModel(population, None),
@@ -169,7 +170,6 @@ def _statistics(
             "and stratify instead."
         )
     sampler = Sampler(compiled, rng)
-    thetas = np.broadcast_to(population.start, (settings.draws, len(population.start)))
     for batch in draw_batches(population, thetas, rng, len(x)) if binned else ():
         values = sampler(replicate(compiled, batch.x, batch.segments))
         for own in binned.values():
@@ -178,7 +178,7 @@ def _statistics(
         if endpoint.name in binned:
             found = binned[endpoint.name].statistics()
         else:
-            found = survival_curves(population, endpoint, strata, settings.draws, rng)
+            found = survival_curves(population, endpoint, strata, thetas, rng)
         yield from (({"endpoint": endpoint.name} | names, column) for names, column in found)
 
 
@@ -218,8 +218,9 @@ def vpc(
     settings = Settings(draws, against, bins, percentiles, prediction_corrected)
     settings.check()
     population, rng = Population(*model_and_data(source, data)), np.random.default_rng(random_seed)
+    thetas = draw_thetas(source, population, draws, None, rng)
     names, columns = zip(
-        *_statistics(population, strata_of(population.data, stratify), settings, rng)
+        *_statistics(population, thetas, strata_of(population.data, stratify), settings, rng)
     )
     values, frame = np.array(columns), pd.DataFrame(names)
     if population.data.observations.dv.isna().all():

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-ALL = "peers hard engine models startup calls scaling outcomes searches frem bayes diagnostics"
+ALL = "peers hard engine models startup calls scaling outcomes searches frem bayes sampling diagnostics"
 
 for name in sys.argv[1:] or ALL.split():
     print(f"\n== {name}", flush=True)

@@ -70,7 +70,9 @@ class FitScorer:
 
     def fit(self, key: Key) -> Fit:
         model, cores = self.population(key).model, self.settings.cores
-        return replace(self.base, start=model, solution=self._solution(key), cores=cores)
+        return replace(
+            self.base, start=model, solution=self._solution(key), cores=cores, posterior=None
+        )
 
     def screen(self, parent: Key, keys: Sequence[Key]) -> None:
         """Score the models that have no score: by weights if they can be, else by a fit."""

@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pymc.distributions.transforms import Transform
 
 from nlme_pymc.bayes.priors import coefficient_units
 from nlme_pymc.compiler.source import Tensor
@@ -21,6 +22,28 @@ from nlme_pymc.results.fit import Fit
 
 # In units of the parameter's transformed scale, for one standard deviation of a covariate.
 _SLAB, _SLAB_DEGREES, _USUAL_OMEGA = 0.5, 4, 0.3
+
+
+class _PartlyCentred(Transform):
+    """Measure an effect in its prior's width, or in its usual ``error`` if that is smaller. Neither
+    a strong effect nor an absent one then lies in a funnel."""
+
+    name, ndim_supp = "partly_centred", 0
+
+    def __init__(self, error: float) -> None:
+        self.error = error
+
+    def _scale(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        return (inputs[-1] ** -2 + self.error**-2) ** -0.5
+
+    def forward(self, value: Any, *inputs: Any) -> Tensor:
+        return (value / self._scale(inputs)).astype(value.dtype)
+
+    def backward(self, value: Any, *inputs: Any) -> Tensor:
+        return (value * self._scale(inputs)).astype(value.dtype)
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Tensor:
+        return pt.log(self._scale(inputs))
 
 
 def with_candidates(fit: Fit, candidates: Candidates) -> tuple[Model, list[str]]:
@@ -54,11 +77,11 @@ def declare_horseshoe(
     own = pm.HalfCauchy("horseshoe_local", 1.0, dims="relation")
     slab = pm.InverseGamma("horseshoe_slab", _SLAB_DEGREES / 2, _SLAB_DEGREES / 2 * _SLAB**2)
     width = (1 / (overall * own) ** 2 + 1 / slab) ** -0.5
-    effects = pm.Deterministic(
-        "standardized_effect",
-        pm.Normal("horseshoe_z", dims=TERM_DIMENSION) * width,
-        dims="relation",
+    partly = _PartlyCentred(_USUAL_OMEGA / np.sqrt(population.n_subjects))
+    effects = pm.Normal(
+        "standardized_effect", 0.0, width, dims="relation", default_transform=partly
     )
+    pm.Deterministic("horseshoe_z", effects / width, dims=TERM_DIMENSION)
     return {
         name: pm.Deterministic(variable_name(name), pt.as_tensor(effects[k] * sizes[name]))
         for k, name in enumerate(names)

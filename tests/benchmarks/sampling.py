@@ -22,9 +22,8 @@ def show(label, sample, names):
         min(float(v.min()) for v in ess.values()),
         int(idata.sample_stats.diverging.sum()),
     )
-    print(
-        f"{label}: {seconds:.1f} s, ESS {least:.0f}, {least / seconds:.1f} a second, {divergences} divergences"
-    )
+    rate = f"ESS {least:.0f}, {least / seconds:.1f} a second"
+    print(f"{label}: {seconds:.1f} s, {rate}, {divergences} divergences", flush=True)
     return idata
 
 
@@ -47,19 +46,10 @@ def main(name, seeds=3, joint=1):
             f"{name}, seed {seed}", lambda s=seed: nl.sample(source, random_seed=s, **QUIET), names
         )
         if name == "warfarin":
-            late, sigma = idata.posterior.Tlag.sel(subject=9) > 1.1, idata.posterior.sigma_add_cp
-            figures = [
-                late.mean(),
-                az.mcse(1.0 * late.values),
-                sigma.mean(),
-                az.mcse(sigma.values),
-                sigma.std(),
-            ]
-            print(
-                "  P(lag of subject 9 > 1.1) {:.3f} ± {:.3f}; sigma_add {:.4f} ± {:.4f}, SD {:.4f}".format(
-                    *map(float, figures)
-                )
-            )
+            late = idata.posterior.Tlag.sel(subject=9).values > 1.1
+            sigma = idata.posterior.sigma_add_cp.values
+            print(f"  subject 9's lag above 1.1: {late.mean():.3f} ± {az.mcse(1.0 * late):.3f}")
+            print(f"  sigma_add: {sigma.mean():.4f} ± {az.mcse(sigma):.4f}, SD {sigma.std():.4f}")
     for seed in range(1, int(joint) + 1):
 
         def nuts(seed=seed):

@@ -187,6 +187,14 @@ def in_pymc(fit, tmp_path):
     assert total == pytest.approx(own.sum(), rel=1e-6)
 
 
+def predictive(fit, tmp_path):
+    """The subjects' draws predict their own observations."""
+    idata = fit.idata
+    assert np.isfinite(idata.log_likelihood.cp).all()
+    drawn = idata.posterior_predictive.cp.mean(["chain", "draw"])
+    assert np.corrcoef(drawn, idata.observed_data.cp)[0, 1] > 0.5
+
+
 def saved(fit, tmp_path):
     functions = [clearance, spread, sticky, with_outliers, twice, np.square]
     loaded = nl.load(fit.save(tmp_path / "fit.nc"), *functions)
@@ -200,7 +208,7 @@ def report(fit, tmp_path):
     assert text.count("<img") >= 5 and all(name in text for name in fit.estimates.index)
 
 
-CALLS = [errors, linearised, search, frem, resampling, checks, in_pymc, saved, report]
+CALLS = [errors, linearised, search, frem, resampling, checks, in_pymc, predictive, saved, report]
 
 
 @pytest.mark.parametrize("call", CALLS)

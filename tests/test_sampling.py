@@ -4,6 +4,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
@@ -200,3 +201,19 @@ def test_an_intervention_reaches_the_solver_through_a_formula():
         draws = nl.sample(fit, draws=5, tune=5, **QUIET)
     with pytest.raises(ValueError, match="has set"):
         nl.compute_subject_log_likelihood(draws, model=built, **QUIET)
+
+
+def test_second_derivatives_are_refused():
+    CL = pt.dscalar()
+    total = nl.outputs(nl.pk.iv_1cpt, nl.Data(FRAME), V=10.0, CL=CL)["cp"].sum()
+    with pytest.raises(NotImplementedError, match="first derivatives only"):
+        pt.grad(pt.grad(total, CL), CL)
+
+
+def test_a_fits_own_draws_come_with_their_predictions(fit):
+    idata = fit.idata
+    CL, V = idata.posterior.CL.sel(subject=idata.observed_data.cp_subject), fit.estimates.V_pop
+    cp = (100 / V * np.exp(-CL / V * idata.observed_data.cp_time)).values
+    np.testing.assert_allclose(idata["individual_predictions"].cp, cp, rtol=1e-9)
+    np.testing.assert_array_equal(idata.observed_data.cp, idata.observed_data.dv)
+    assert idata.sample_stats.energy.dims == ("chain", "draw")

@@ -19,6 +19,9 @@ from nlme_pymc.engine.threads import Threads
 from nlme_pymc.model.graph_values import SolvesStructure
 from nlme_pymc.model.population import Population
 
+_FIRST_ONLY = (
+    "The solver has first derivatives only. For a Hessian, take differences of the gradient."
+)
 # Compiled graphs hold these studies' addresses for the life of the process.
 _STUDIES: dict[Any, tuple[CompiledModel, str]] = {}
 
@@ -66,10 +69,12 @@ class Structure(SolvesStructure):
         storage[0][0], storage[1][0] = table[..., 0], table[..., 1:]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[True, False], [False, False]]
+        return [[True, True], [False, False]]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
         starts = _linked(self.population)[0].starts
+        if not isinstance(cotangents[1].type, DisconnectedType):
+            raise NotImplementedError(_FIRST_ONLY)
         return [Contract()(cotangents[0], outputs[1], starts), DisconnectedType()()]
 
 
@@ -97,6 +102,9 @@ class Contract(Op):
         cotangent, slopes = inputs[0][..., None], inputs[1]
         terms = (cotangent * np.where(cotangent == 0, 0.0, slopes)).sum(axis=1)
         storage[0][0] = np.add.reduceat(terms, inputs[2][:-1])
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
+        raise NotImplementedError(_FIRST_ONLY)
 
 
 @register_funcify_and_cache_key(Contract)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from nlme_pymc.covariates.search.criteria import BICc
 from nlme_pymc.covariates.search.judge import Entry, Judge
@@ -45,6 +46,11 @@ class Search(Saving):
     space: Space
     keys: list[Key]
     thetas: list[np.ndarray | None]
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """That of the best model."""
+        return self.best.idata
 
     @property
     def relations(self) -> set[tuple[str, str]]:

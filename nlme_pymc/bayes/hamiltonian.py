@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-_ACCEPTANCE, _DIVERGENT, _MOST_STEPS = 0.8, 1000.0, 64
+_ACCEPTANCE, _DIVERGENT, _MOST_STEPS = 0.87, 1000.0, 64
 # On the metric's scale. At a kink the gradient holds only a little way, and would fling a chain far off.
 # Any force that depends on the position alone leaves the draws exact.
 _MOST_FORCE = 5.0

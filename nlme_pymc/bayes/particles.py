@@ -13,9 +13,10 @@ import numpy as np
 from nlme_pymc.engine.kernels.importance import DEGREES
 from nlme_pymc.inference.gaussian import among, cholesky, outer, symmetric
 from nlme_pymc.inference.importance.objective import Sampled
+from nlme_pymc.inference.importance.proposal import Proposal
 
-# The share of points that come from the population itself, and so reach modes that the fit lacks.
-_DEFENSIVE = 0.1
+# The share of points for the posterior's far tails, where subjects stray and have other modes.
+_DEFENSIVE = 0.3
 # The Metropolis steps of a subject's kept point, as shares of the difference of two draws.
 _STRIDES = (1.0, 0.5, 0.25, 0.5, 0.25, 0.125)
 # A correlation matrix with an eigenvalue below this cannot be inverted.
@@ -72,9 +73,10 @@ class Weighing(NamedTuple):
 
 
 class Particles:
-    """``fitted`` is the importance sampler's state, whose sites and proposals serve here too."""
+    """``fitted`` is the importance sampler's state, whose sites and proposals serve here too.
+    ``wide`` has the proposals under far larger variances."""
 
-    def __init__(self, fitted: Sampled) -> None:
+    def __init__(self, fitted: Sampled, wide: Proposal) -> None:
         distribution, proposal = fitted.conditioned.distribution, fitted.proposal
         self._compiled, self._site, self._random = fitted.compiled, fitted.site, distribution.random
         self.n_classes = distribution.n_classes
@@ -87,11 +89,10 @@ class Particles:
         self._information, self._columns[:, self._random] = (self._information + stiffening,) * 2
         root, shift = self._conditioned(distribution.means, distribution.precision)
         inverse = np.linalg.inv(root)[:, None]
-        centres = np.hstack([proposal.centres, distribution.centres[:, None]])
-        widest = np.broadcast_to(distribution.root, root.shape)[:, None]
+        centres = np.hstack([proposal.centres, wide.centres])
         self._centres = np.matvec(inverse, centres - (distribution.centres + shift)[:, None])
-        self._roots = inverse @ np.hstack([cholesky(proposal.covariances), widest])
-        shares = np.insert(proposal.shares * (1 - _DEFENSIVE), len(centres[0]) - 1, _DEFENSIVE, 1)
+        self._roots = inverse @ cholesky(np.hstack([proposal.covariances, wide.covariances]))
+        shares = np.hstack([proposal.shares * (1 - _DEFENSIVE), wide.shares * _DEFENSIVE])
         self._thresholds, self._whiteners = (
             shares.cumsum(axis=1)[:, :-1],
             np.linalg.inv(self._roots),

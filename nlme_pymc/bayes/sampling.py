@@ -19,7 +19,8 @@ from nlme_pymc.covariates.frem.result import Frem
 from nlme_pymc.covariates.search.space import Candidates
 from nlme_pymc.engine.compiled import CompiledModel
 from nlme_pymc.inference.checks import ConvergenceWarning, EstimationError, check_counts
-from nlme_pymc.inference.importance.objective import ImportanceSampler
+from nlme_pymc.inference.importance.objective import ImportanceSampler, Sampled
+from nlme_pymc.inference.importance.proposal import Proposal
 from nlme_pymc.inference.progress import progress
 from nlme_pymc.inference.solution import Seed
 from nlme_pymc.results.fit import Fit
@@ -37,16 +38,21 @@ def _particles(hierarchy: Hierarchy, cores: int | None, rng: np.random.Generator
     population = hierarchy.by_class
     sampler = ImportanceSampler(population, CompiledModel(population, cores), rng, rng)
     theta = population.borrow(guide.population, guide.solution.theta)
-    # The proposals have to serve where the variances are largest, since that is where chains stick.
     values, spreads = population.natural(theta), population.covariance.pivots
-    values[spreads] *= 1 + population.free[spreads] * _WIDENING / np.sqrt(
-        population.study.n_subjects
-    )
-    theta = population.nearest(dict(zip(population.names, values)))
-    estimate = sampler.survey(theta, guide.solution.proposal)
-    for _ in range(2):
-        estimate = sampler.at(estimate.theta, sampler.tuned(estimate)) or estimate
-    return Particles(estimate.state)
+    factors = 1 + population.free[spreads] * _WIDENING / np.sqrt(population.study.n_subjects)
+
+    def widened(proposal: Proposal, power: int) -> Sampled:
+        wider = values.copy()
+        wider[spreads] *= factors**power
+        estimate = sampler.survey(population.nearest(dict(zip(population.names, wider))), proposal)
+        for _ in range(2):
+            estimate = sampler.at(estimate.theta, sampler.tuned(estimate)) or estimate
+        state: Sampled = estimate.state
+        return state
+
+    # The proposals have to serve where the variances are largest, since that is where chains stick.
+    near = widened(guide.solution.proposal, 1)
+    return Particles(near, widened(near.proposal, 3).proposal)
 
 
 def sample(

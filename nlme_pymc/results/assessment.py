@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from nlme_pymc.inference.estimator import Estimator
+from nlme_pymc.inference.gaussian import among
 from nlme_pymc.inference.importance.observed import Information
 from nlme_pymc.inference.solution import Stream, generator
-from nlme_pymc.inference.surrogate import SURE
+from nlme_pymc.inference.surrogate import LEAST_DAMPING, SURE
 from nlme_pymc.results.linearization import Linearization, has_random_spread, obstacle
 from nlme_pymc.results.posterior import sampled_values
 from nlme_pymc.results.profiles import Profiled
@@ -123,19 +124,48 @@ class Assessment:
             return None
         return np.asarray(scores.T @ scores - SURE * errors.T @ errors + self._not_from_data)
 
+    @cached_property
+    def _is_measured(self) -> np.ndarray:
+        """The curvature means nothing at a boundary, or in a number that hardly acts at all."""
+        near = self._fit.approximation
+        acts = abs(np.diagonal(near.information)) * near.scales.units**2 > LEAST_DAMPING
+        return np.asarray(self._is_inside & acts)
+
+    def _denoised(self, information: Information) -> np.ndarray:
+        """Among those numbers. Where the measured curvature drowns in its own error,
+        that of the subjects' normal sites stands in, since noise is no sign of a ridge."""
+        near, inside = self._fit.approximation, np.flatnonzero(self._is_measured)
+        measured, errors = (among(each, inside) for each in information)
+        normal = among(near.derivatives.observed_information(near.expansion), inside)
+        scale = np.outer(*[near.scales.units[inside]] * 2)
+        sizes, axes = np.linalg.eigh(among(near.information, inside) * scale)
+        root = (
+            axes
+            / np.sqrt(abs(sizes) + 1e-12 * (1 + sizes.max(initial=0)))
+            * scale.diagonal()[:, None] ** 0.5
+        )
+        shares, turns = np.linalg.eigh(root.T @ measured @ root)
+        basis = root @ turns
+        noise = np.linalg.norm(np.vecdot(basis.T @ errors, basis.T), axis=0)
+        change = np.where(
+            abs(shares) < SURE * noise, np.vecdot(basis.T @ normal, basis.T) - shares, 0
+        )
+        back = np.linalg.inv(basis)
+        return np.asarray(measured + back.T * change @ back)
+
     def _inverted(self, information: Information) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The covariance, what is lost, and the standard errors' relative Monte Carlo errors."""
-        expected, inside = self._fit.approximation.information, np.ix_(*[self._is_inside] * 2)
+        expected, is_measured = self._fit.approximation.information, self._is_measured
+        inside = np.ix_(is_measured, is_measured)
         scatter = None if self._scatter is None else self._scatter[inside]
-        covariance, lost = np.zeros_like(expected), ~self._is_inside
-        covariance[inside], lost[self._is_inside] = invert(
-            information.matrix[inside], expected[inside], "importance", scatter
+        covariance, lost = np.zeros_like(expected), ~is_measured
+        covariance[inside], lost[is_measured] = invert(
+            self._denoised(information), expected[inside], "importance", scatter
         )
         changes = np.vecdot(covariance @ information.errors, covariance)
         errors = np.linalg.norm(changes, axis=0) / np.maximum(2 * covariance.diagonal(), 1e-300)
-        if not self._is_inside.all():
-            # At a boundary the curvature means nothing. Fisher's information says what the numbers
-            # there add to the doubt about the others.
+        if not is_measured.all():
+            # Fisher's information says what the rest add to the doubt.
             covariance += invert(expected, expected, "importance")[0]
             covariance[inside] -= invert(expected[inside], expected[inside], "importance")[0]
         return covariance, lost & self._is_inside, errors * ~lost

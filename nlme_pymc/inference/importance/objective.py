@@ -74,7 +74,7 @@ class ImportanceSampler:
         total, self._least_tolerance = _TOTAL_POINTS / thrift, _LEAST_TOLERANCE * thrift
         wanted = np.clip(2 ** np.round(np.log2(total / population.n_subjects)), *_PER_SUBJECT)
         self.usual_size, self.failed_solves = float(wanted * precision), 0
-        self._most = self.usual_size * _STEP**3 / 2
+        self._most, self._thrift = self.usual_size * _STEP**3 / 2, thrift
         self._error = _ERROR * np.sqrt(
             max(population.study.n_subjects / _MANY_SUBJECTS, 1) / precision
         )
@@ -227,6 +227,9 @@ class ImportanceSampler:
         state, measurement = near.state, Measurement(near)
         sizes = np.array([state.size, self.thinned(2 * _STEP, state.proposal) / 2])
 
+        # Neither part may take more solving than one cloud for -2LL, which has no gradients, does.
+        most = self.usual_size / self._thrift / np.array([1, 1 + measurement.is_solved.sum()])
+
         def solved(size: float) -> np.ndarray:
             seed = self.rng.integers(2**63)
 
@@ -246,9 +249,9 @@ class ImportanceSampler:
                 doubt(whole._replace(errors=measurement.information(x).errors)) for x in parts
             ]
             k = int(np.argmax(doubts))
-            if doubt(whole) <= 1 or sizes[k] >= self.usual_size:
+            if doubt(whole) <= 1 or 2 * sizes[k] > most[k]:
                 return whole
-            sizes[k] *= np.clip(doubt(whole) ** 2, 2, _STEP)
+            sizes[k] = min(sizes[k] * np.clip(doubt(whole) ** 2, 2, _STEP), most[k])
             if k:
                 parts[k] = solved(sizes[k])
             elif again := self._estimate(
